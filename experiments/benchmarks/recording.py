@@ -1,0 +1,129 @@
+"""Recording four layers on the paper's three prompts, beside the peers and the time of the matrix products alone.
+
+python experiments/benchmarks/recording.py [--model NAME] [--dtype float32] [--words 63]
+"""
+
+import argparse
+import copy
+from contextlib import ExitStack, suppress
+
+import nnsight
+import torch
+from timing import print_table, time_in_turn
+from transformer_lens.model_bridge.sources import build_bridge_from_module
+
+import groundlab as gl
+from groundlab.models.packing import pack
+from groundlab.tasks.prompts import load_prompt
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+parser.add_argument("--dtype", default="auto")
+parser.add_argument("--words", type=int, default=63)
+parser.add_argument("--repeats", type=int, default=3)
+args = parser.parse_args()
+
+torch.set_grad_enabled(False)
+model, paper = gl.load_model(args.model, dtype=args.dtype), gl.load_config("gemma-3-4b")
+hf, device = model.hf, model.device
+layers = [round(layer * model.n_layers / 34) for layer in paper.layers]  # as deep as the paper's four of 34
+words = gl.load_norms("troche").index[: args.words]
+prompts = [load_prompt(prompt).about(word).render(model) for word in words for prompt in paper.ranking.prompts]
+bridge = build_bridge_from_module(copy.deepcopy(hf), type(hf).__name__, hf_config=hf.config)
+traced = nnsight.NNsight(copy.deepcopy(hf))
+
+
+def batched(read, size, sort=True, texts=prompts):
+    """Run `read` on right-padded batches, which need no mask. It gets a function that picks the last tokens."""
+    tokens = model.tokenize(texts)
+    order = sorted(range(len(tokens)), key=lambda row: len(tokens[row]) * sort)
+    recorded = torch.empty(len(layers), len(tokens), model.d_model)
+    for start in range(0, len(order), size):
+        rows = order[start : start + size]
+        ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens[row]) for row in rows], batch_first=True)
+        last = (torch.arange(len(rows)), torch.tensor([len(tokens[row]) - 1 for row in rows]))
+        recorded[:, rows] = torch.stack([resid[last] for resid in read(ids.to(device))]).cpu().float()
+    return recorded
+
+
+def pass_per_layer(ids):
+    return [hf(ids, output_hidden_states=True, use_cache=False).hidden_states[layer + 1] for layer in layers]
+
+
+def hidden_states(ids):
+    states = hf(ids, output_hidden_states=True, use_cache=False).hidden_states
+    return [states[layer + 1] for layer in layers]
+
+
+def hooks(ids):
+    read = []
+
+    def keep(_block, _inputs, resid):
+        read.append(resid)
+        if len(read) == len(layers):
+            raise StopIteration
+
+    with ExitStack() as stack, suppress(StopIteration):
+        for layer in layers:
+            stack.enter_context(hf.model.layers[layer].register_forward_hook(keep))
+        hf.model(ids, use_cache=False)
+    return read
+
+
+def transformer_lens(ids):
+    names = [f"blocks.{layer}.hook_out" for layer in layers]
+    _, cache = bridge.run_with_cache(ids, names_filter=names, stop_at_layer=layers[-1] + 1, use_cache=False)
+    return [cache[name] for name in names]
+
+
+def nnsight_trace(ids):
+    with traced.trace(ids, use_cache=False) as tracer:
+        read = nnsight.save([traced.model.layers[layer].output for layer in layers])
+        tracer.stop()
+    return read
+
+
+def matmuls(n_tokens):
+    """Only the linear layers down to the deepest recorded one, on that many tokens."""
+    linears = [m for m in hf.model.layers[: layers[-1] + 1].modules() if isinstance(m, torch.nn.Linear)]
+    size = n_tokens // -(-n_tokens // model.batch_tokens)
+    inputs = {m.in_features: torch.randn(size, m.in_features, dtype=model.dtype, device=device) for m in linears}
+
+    def work():
+        for _ in range(n_tokens // size):
+            for linear in linears:
+                output = linear(inputs[linear.in_features])
+        output.cpu()
+
+    return work
+
+
+def best_batch_size(read):
+    sizes = (4, 8, 16, 32) if device.type == "cpu" else (32, 128, 512)
+    sample = prompts[: 3 * sizes[-1]]
+    _, seconds = time_in_turn({size: lambda size=size: batched(read, size, texts=sample) for size in sizes}, 2)
+    return min(sizes, key=lambda size: min(seconds[size]))
+
+
+all_tokens = sum(map(len, model.tokenize(prompts)))
+distinct_tokens = len(pack(sorted(model.tokenize(prompts))).tokens)
+tuned = {"tuned plain hooks": hooks, "tuned TransformerLens": transformer_lens, "tuned nnsight": nnsight_trace}
+sizes = {name: best_batch_size(read) for name, read in tuned.items()}
+rivals = {
+    "groundlab": lambda: torch.stack(list(model.record(prompts, layers).values())),
+    "one unbatched pass per word, prompt and layer": lambda: batched(pass_per_layer, 1),
+    "batched transformers with output_hidden_states": lambda: batched(hidden_states, 32, sort=False),
+    **{name: lambda name=name: batched(tuned[name], sizes[name]) for name in tuned},
+    "matmul floor, every token": matmuls(all_tokens),
+    "matmul floor, shared prefixes once": matmuls(distinct_tokens),
+}
+results, seconds = time_in_turn(rivals, args.repeats)
+
+tolerance = 1e-4 if model.dtype == torch.float32 else 0.1
+for name, result in results.items():
+    if result is not None:
+        error = ((result - results["groundlab"]).norm(dim=-1) / result.norm(dim=-1)).max()
+        assert error < tolerance, f"{name} differs by {error:.2g} of the norm"
+print(f"{model}, {torch.get_num_threads()} threads, layers {layers}, batch sizes {sizes}")
+print(f"{len(prompts)} prompts, {all_tokens:,} tokens, {distinct_tokens:,} with shared prefixes once")
+print_table(seconds)

@@ -1,0 +1,137 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from groundlab.errors import GroundlabError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _group(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+app = _group("Find the SAE features that track human word norms, and test whether they drive what a model says.")
+sae = _group("Train sparse autoencoders.")
+cloze = _group("Check cloze corpora.")
+app.add_typer(sae, name="sae")
+app.add_typer(cloze, name="cloze")
+
+Out = Annotated[Path, typer.Option(help="The run folder: new, empty, or an earlier run to bring up to date.")]
+Dtype = Annotated[str, typer.Option(help="auto, bfloat16 or float32.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda:1 and so on.")]
+Seed = Annotated[int, typer.Option(min=0)]
+
+
+@app.command()
+def run(
+    config: Annotated[str, typer.Argument(help="A preset, such as demo or gemma-3-4b, or a TOML file.")],
+    out: Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/CONFIG]")] = None,
+    set_: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
+) -> None:
+    """Filter SAE features, rank them against norms, clamp the best, and write a report."""
+    from groundlab.config import load_config, parse_override
+
+    settings = load_config(config, dict(map(parse_override, set_ or [])))
+    from groundlab.lab import Lab
+
+    _print_findings(Lab(settings, out or Path("runs", Path(config).stem)).run().parent)
+
+
+@app.command()
+def rank(
+    activations: Annotated[Path, typer.Option(help="A run, or a folder of prompt*.json files.")],
+    norms: Annotated[str, typer.Option(help="troche, harpaintner, demo, or a table of your own.")],
+    out: Out,
+    language: Annotated[str | None, typer.Option(help="Words keep their capitals unless this is en.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Rank stored activations against norms. Needs no model."""
+    from groundlab.lab import rank_stored
+
+    rank_stored(activations, norms, out, language=language, seed=seed)
+    _print_findings(out)
+
+
+@sae.command()
+def train(
+    model: Annotated[str, typer.Option(help="A hub name or a folder.")],
+    layers: Annotated[str, typer.Option(help="Such as 8, or 4,8 or 0-11.")],
+    dataset: Annotated[str, typer.Option(help="A hub data set, or a text, JSON Lines, CSV or Parquet file.")],
+    out: Annotated[Path, typer.Option(help="Each SAE goes to OUT/layer_N.")],
+    column: Annotated[str, typer.Option(help="The column that holds the text.")] = "text",
+    subset: Annotated[str | None, typer.Option(help="The data set's configuration, if it has several.")] = None,
+    tokens: Annotated[int, typer.Option(min=1, help="How much of the text to use.")] = 500_000,
+    width: Annotated[int, typer.Option(min=1, help="Features in each SAE.")] = 4096,
+    k: Annotated[int, typer.Option(min=1, help="Features that fire on each token.")] = 32,
+    steps: Annotated[int, typer.Option(min=1, help="Training steps of 512 tokens.")] = 4000,
+    dtype: Dtype = "auto",
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """Train a TopK SAE for each layer, and measure it on text that it has not seen."""
+    from groundlab.config import parse_layers
+    from groundlab.lab.saes import train_on_dataset
+
+    sizes = {"width": width, "k": k, "steps": steps, "seed": seed}
+    source = {"dataset": dataset, "column": column, "subset": subset}
+    _print_table(train_on_dataset(model, parse_layers(layers), out, source, tokens, sizes, dtype=dtype, device=device))
+    typer.echo(f"\nTo use them: --set 'sae.path={out}/layer_{{layer}}' --set layers={layers}")
+
+
+@cloze.command()
+def check(
+    corpus: Annotated[str, typer.Argument(help="A .jsonl file or a folder of them; or groundlab's own.")] = "default",
+    model: Annotated[str | None, typer.Option(help="Also measure how well this model guesses the nouns.")] = None,
+    dtype: Dtype = "auto",
+    device: Device = "auto",
+) -> None:
+    """Validate a corpus, and report how well a model guesses its nouns."""
+    from groundlab.features.corpus import check_corpus
+
+    rows, problems = check_corpus(corpus)
+    if problems:
+        raise GroundlabError("\n".join(problems[:50] + [f"... and {len(problems) - 50} more."] * (len(problems) > 50)))
+    table = rows.groupby("category", as_index=False).agg(nouns=("noun", "nunique"), sentences=("noun", "size"))
+    if model:
+        from groundlab.features.guessing import score_guesses
+        from groundlab.models.loading import load_model
+
+        table = table.merge(score_guesses(load_model(model, dtype=dtype, device=device), rows))
+    _print_table(table)
+    hint = "" if model else " Add --model NAME to see how well a model guesses them."
+    typer.echo(f"\nThe corpus is valid: {len(rows):,} sentences for {rows['noun'].nunique()} nouns.{hint}")
+
+
+def _print_table(table: "pd.DataFrame") -> None:
+    typer.echo(table.to_string(index=False, float_format=lambda number: f"{number:.3g}"))
+
+
+def _print_findings(folder: Path) -> None:
+    from groundlab.report.findings import findings
+    from groundlab.store.run import Run
+
+    for finding in findings(Run(folder)):
+        typer.echo(f"\n{finding.headline} {finding.detail}")
+    typer.echo(f"\nReport: {folder / 'report.html'}")
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        app()
+    except (GroundlabError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

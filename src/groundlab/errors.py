@@ -1,0 +1,13 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterable
+
+
+class GroundlabError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the remedy in a line or two."""
+
+
+def some_of(names: Iterable[object], limit: int = 8) -> str:
+    """The first few names, for a message."""
+    listed = [str(name) for name in names]
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")

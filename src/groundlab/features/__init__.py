@@ -1,0 +1,1 @@
+"""The cloze corpus, the candidate filter and the ranking against norms."""

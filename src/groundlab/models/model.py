@@ -1,0 +1,192 @@
+"""The model that users hold: text in, residuals or text out."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from groundlab.errors import GroundlabError
+from groundlab.models.backbone import Backbone, Intervention
+from groundlab.models.checkpoint import check_layer
+from groundlab.models.generation import Condition, Decoding, Sample, generate_grid
+from groundlab.models.packing import Indices, Pack, Tokens, in_batches, pack
+from groundlab.models.recording import read_slots, run_pack, token_budget
+from groundlab.models.sampling import Sampler
+from groundlab.progress import progress_bar
+
+
+class Model:
+    """Made by `load_model`. Layer L is the output of block L, from 0. `progress` labels a progress bar."""
+
+    def __init__(self, hf: Any, tokenizer: Any, name: str) -> None:
+        self.hf, self.tokenizer, self.name = hf.eval(), tokenizer, name
+        self.backbone = Backbone(hf)
+        self.n_layers: int = len(self.backbone.blocks)
+        self.d_model: int = self.backbone.config.hidden_size
+        self.device, self.dtype = self.backbone.device, self.backbone.dtype
+        self.batch_tokens = token_budget(self.backbone)
+        self.adds_bos = tokenizer("a").input_ids[0] == tokenizer.bos_token_id
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, {self.n_layers} layers of width {self.d_model}, {self.dtype} on {self.device})"
+
+    def tokenize(self, prompts: Sequence[str], room: int = 0) -> list[list[int]]:
+        """Token ids, with BOS only where the tokenizer or the text has one, and never twice."""
+        if isinstance(prompts, str):
+            raise GroundlabError("Give a list of prompts, not one string: [prompt].")
+        bos, limit = self.tokenizer.bos_token_id, self.backbone.config.max_position_embeddings
+        texts = list(prompts)
+        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+        encoded: list[list[int]] = self.tokenizer(texts, **options).input_ids if texts else []
+        for text, ids in zip(texts, encoded, strict=True):
+            if self.adds_bos:
+                ids.insert(0, bos)
+            while ids[:2] == [bos, bos]:
+                del ids[0]
+            if not 0 < len(ids) <= limit - room:
+                raise GroundlabError(
+                    f"The prompt {text[:60]!r} has {len(ids)} tokens, and {self.name} takes 1 to {limit - room}"
+                    f"{f' before {room} new ones' if room else ''}. Change its length."
+                )
+        return encoded
+
+    def chat_prompt(self, message: str) -> str:
+        """One user turn in the model's chat markup, up to where the reply starts."""
+        if not self.tokenizer.chat_template:
+            raise GroundlabError(f"{self.name} has no chat template. Use prompts with a `prefill` and no `user` turn.")
+        turns = [{"role": "user", "content": message}]
+        return self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+
+    def record(
+        self, prompts: Sequence[str], layers: Iterable[int], *, progress: str | None = None
+    ) -> dict[int, Float[Tensor, "prompt d_model"]]:
+        """The residuals at each prompt's last token, in float32 on the CPU."""
+        wanted, tokens = self._check_layers(layers), self.tokenize(prompts)
+        recorded = torch.empty(len(wanted), len(tokens), self.d_model)
+
+        def read(batch: list[int], packed: Pack) -> None:
+            recorded[:, batch] = self._read_finite(packed, packed.last, wanted)
+
+        self._over_packs(tokens, read, progress)
+        return dict(zip(wanted, recorded, strict=True))
+
+    def record_tokens(
+        self,
+        prompts: Sequence[Tokens],
+        layers: Iterable[int],
+        take: Callable[[Float[Tensor, "layer token d_model"]], None],
+        *,
+        progress: str | None = None,
+    ) -> None:
+        """Hand `take` the residuals of every token but the first, batch by batch, and a shared prefix once a batch."""
+        wanted = self._check_layers(layers)
+
+        def read(_batch: list[int], packed: Pack) -> None:
+            take(self._read_finite(packed, np.flatnonzero(packed.positions > 0), wanted))
+
+        self._over_packs(prompts, read, progress)
+
+    def logits(
+        self, prompts: Sequence[str], tokens: Sequence[int] | None = None, *, progress: str | None = None
+    ) -> Float[Tensor, "prompt token"]:
+        """The logits of the next token after each prompt: of all tokens, or of those given."""
+        encoded = self.tokenize(prompts)
+        columns = slice(None) if tokens is None else list(tokens)
+        logits = torch.empty(len(encoded), self.backbone.config.vocab_size if tokens is None else len(tokens))
+
+        @torch.no_grad()
+        def read(batch: list[int], packed: Pack) -> None:
+            hidden = run_pack(self.backbone, packed, {})[0, packed.last]
+            logits[batch] = self.backbone.head(hidden)[:, columns].cpu().float()
+
+        self._over_packs(encoded, read, progress)
+        return logits
+
+    def steer(self, *interventions: Intervention) -> AbstractContextManager[None]:
+        """Apply interventions inside a `with` block, to these methods and to plain calls of `self.hf`. Blocks nest."""
+        for intervention in interventions:
+            check_layer(intervention.layer, self.n_layers, self.name)
+        return self.backbone.steer(interventions)
+
+    def generate(self, prompts: Sequence[str], seeds: Iterable[int] = (0,), **options: Any) -> list[list[str]]:
+        """Continuations by [prompt][seed]. The options are those of `generate_under`."""
+        return [[sample.text for sample in row] for row in self.generate_under([()], prompts, seeds, **options)[0]]
+
+    def generate_under(
+        self,
+        conditions: Sequence[Condition],
+        prompts: Sequence[str],
+        seeds: Iterable[int] = (0,),
+        *,
+        max_new_tokens: int = 64,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        stop: str | None = None,
+        progress: str | None = None,
+    ) -> list[list[list[Sample]]]:
+        """Samples by [condition][prompt][seed], where a condition is a list of interventions.
+
+        Sampling follows the model's generation settings unless they are given here; temperature 0 is greedy.
+        An answer ends at the model's end token, or with the first match of the regular expression `stop`.
+        """
+        seeds = list(seeds)
+        if max_new_tokens < 1 or min(seeds, default=0) < 0:
+            raise GroundlabError("Give a max_new_tokens of 1 or more, and seeds of 0 or more.")
+        for intervention in (intervention for condition in conditions for intervention in condition):
+            check_layer(intervention.layer, self.n_layers, self.name)
+        settings = self.hf.generation_config
+        ends = self.tokenizer.eos_token_id if settings.eos_token_id is None else settings.eos_token_id
+        decoding = Decoding(
+            Sampler.from_model(settings, temperature=temperature, top_k=top_k, top_p=top_p),
+            max_new_tokens,
+            [ends] if isinstance(ends, int) else ends or [],
+            re.compile(stop) if stop else None,
+            self._to_text,
+        )
+        tokens = self.tokenize(prompts, room=max_new_tokens)
+        with progress_bar(progress, len(conditions) * len(tokens) * len(seeds)) as advance:
+            return generate_grid(self.backbone, conditions, tokens, seeds, decoding, advance)
+
+    def _to_text(self, answers: list[list[int]]) -> list[str]:
+        return self.tokenizer.backend_tokenizer.decode_batch(answers, skip_special_tokens=True)
+
+    def _check_layers(self, layers: Iterable[int]) -> list[int]:
+        wanted = list(dict.fromkeys(map(int, layers)))
+        if not wanted:
+            raise GroundlabError("No layers were given. Name at least one.")
+        for layer in wanted:
+            check_layer(layer, self.n_layers, self.name)
+        return wanted
+
+    def _over_packs(
+        self, prompts: Sequence[Tokens], read: Callable[[list[int], Pack], None], label: str | None
+    ) -> None:
+        with progress_bar(label, len(prompts)) as advance:
+
+            def work(batch: list[int]) -> None:
+                read(batch, pack([prompts[index] for index in batch]))
+                advance(len(batch))
+
+            in_batches(prompts, work, self.batch_tokens)
+
+    def _read_finite(self, packed: Pack, slots: Indices, layers: list[int]) -> Tensor:
+        resid = read_slots(self.backbone, packed, slots, layers)
+        is_finite = resid.sum(-1).isfinite()
+        if is_finite.all():
+            return resid
+        # NaN leaks through the attention mask to a prompt's neighbours, so find one that fails alone.
+        for path in packed.paths:
+            tokens = packed.tokens[path[path >= 0]].tolist()
+            if not read_slots(self.backbone, pack([tokens]), np.arange(len(tokens)), layers).isfinite().all():
+                break
+        layer = min(layer for layer, row in zip(layers, is_finite, strict=True) if not row.all())
+        raise GroundlabError(
+            f"Layer {layer} of {self.name} is not finite for the prompt {self.tokenizer.decode(tokens)[-80:]!r}. "
+            "Check the weights and any steering."
+        )

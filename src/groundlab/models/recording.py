@@ -1,0 +1,45 @@
+"""Read residuals out of one packed pass that stops at the deepest layer wanted."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from groundlab.models.attention import plan_prompts
+from groundlab.models.backbone import Backbone, Hook
+from groundlab.models.packing import Indices, Pack
+
+
+class _DeepestLayerRead(Exception):
+    pass
+
+
+def token_budget(backbone: Backbone) -> int:
+    """Tokens in one pass: enough to fill a GPU, or few enough to stay in a CPU's cache."""
+    return 1024 if backbone.device.type == "cpu" else 16384
+
+
+def run_pack(backbone: Backbone, pack: Pack, hooks: dict[int, Hook], memory: Callable | None = None) -> Tensor:
+    tokens, positions = torch.from_numpy(np.stack([pack.tokens, pack.positions])).to(backbone.device)
+    return backbone.forward(tokens, positions, plan_prompts(pack, backbone.device, memory), hooks)
+
+
+def read_slots(
+    backbone: Backbone, pack: Pack, slots: Indices, layers: Sequence[int]
+) -> Float[Tensor, "layer slot d_model"]:
+    """Float32 copies on the CPU. Only these slots leave the hooks, so nothing keeps a batch alive."""
+    index = torch.from_numpy(slots).to(backbone.device)
+    read: dict[int, Tensor] = {}
+
+    def keep(layer: int, resid: Tensor) -> None:
+        read[layer] = resid[0, index.to(resid.device)].to(backbone.device)
+        if len(read) == len(layers):
+            raise _DeepestLayerRead
+
+    with suppress(_DeepestLayerRead):
+        run_pack(backbone, pack, {layer: partial(keep, layer) for layer in layers})
+    return torch.stack([read[layer] for layer in layers]).cpu().float()

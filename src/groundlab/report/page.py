@@ -1,0 +1,105 @@
+"""Assemble report.html: one file, with no scripts, that opens offline."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from groundlab.report.findings import ALPHA, correlation, findings, points, target_rows
+from groundlab.store.activations import load_activations
+from groundlab.store.run import Run
+
+_N_EXAMPLES, _N_TOP_WORDS, _N_RUNNERS_UP, _MAX_DIMENSIONS_DRAWN = 8, 8, 5, 60
+
+
+def write_report(run: Run) -> Path:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("groundlab.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.globals.update(correlation=correlation, points=points, isna=pd.isna, image=_image, alpha=ALPHA)
+    layers = run.read_table("layers.csv") if run.has("layers.csv") else None
+    page = environment.get_template("report.html.jinja").render(
+        manifest=run.manifest,
+        findings=findings(run),
+        ranking=_ranking_section(run),
+        steering=_steering_section(run) if run.has("steering.csv") else None,
+        candidates=_candidates_section(run, layers),
+    )
+    run.write_text("report.html", page)
+    return run.folder / "report.html"
+
+
+def _image(chart: Any) -> str:
+    """A data URL. As an image, an SVG can neither run a script nor clash with another's ids."""
+    import vl_convert
+
+    styled = chart.configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#edf2f7")
+    styled = styled.configure_legend(labelFontSize=12).configure_header(labelFontSize=13).configure_view(stroke=None)
+    svg = vl_convert.vegalite_to_svg(styled.to_dict(validate=False), allowed_base_urls=[])
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+
+
+def _ranking_section(run: Run) -> dict[str, Any]:
+    from groundlab.report import figures
+
+    ranking, ratings = run.read_table("ranking.csv"), run.read_table("ratings.csv")
+    best = run.read_table("best_features.csv").sort_values("r", ascending=False)
+    activations = load_activations(run.folder / "activations.safetensors")
+    winners, panels = best.to_dict("records"), []
+    for place, winner in enumerate(winners):
+        mean = pd.Series(activations.of_feature(winner["layer"], winner["feature"]).mean(0), activations.words)
+        winner["top_words"] = mean[mean > 0].nlargest(_N_TOP_WORDS).index.tolist()
+        if place < 3:
+            rated = ratings[ratings["dimension"] == winner["dimension"]]
+            title = f"{winner['dimension']}: {winner['layer']}/{winner['feature']}"
+            panels.append(rated[["rating"]].assign(activation=rated["word"].map(mean), panel=title))
+    drawn = best.head(_MAX_DIMENSIONS_DRAWN)
+    by_layer = ranking[ranking["dimension"].isin(drawn["dimension"])]
+    return {
+        "winners": winners,
+        "prompt_columns": [name for name in ranking if str(name).startswith("r_prompt")],
+        "runners_up": ranking[ranking["rank"] <= _N_RUNNERS_UP].to_dict("records"),
+        "bars": figures.best_correlations(drawn),
+        "layers": figures.correlations_by_layer(by_layer, drawn["dimension"].tolist()),
+        "scatter": figures.activation_against_rating(pd.concat(panels, ignore_index=True)),
+    }
+
+
+def _candidates_section(run: Run, layers: pd.DataFrame | None) -> dict[str, Any]:
+    from groundlab.report import figures
+
+    candidates = run.read_table("candidates.csv")
+    counts = candidates.groupby("layer")["feature"].nunique().reset_index(name="n_candidates")
+    by_category = candidates.groupby(["layer", "category"]).size()
+    return {
+        "total": counts["n_candidates"].sum(),
+        "layers": (counts if layers is None else layers).to_dict("records"),
+        "categories": sorted(candidates["category"].dropna().unique()),
+        "by_category": by_category.to_dict(),
+        "figure": figures.candidates_by_layer(layers) if layers is not None and "n_active" in layers else None,
+    }
+
+
+def _steering_section(run: Run) -> dict[str, Any]:
+    from groundlab.report import figures
+
+    table = run.read_table("steering.csv")
+    on_target = target_rows(table)
+    clamps = on_target[on_target["kind"] == "clamp"]
+    names = ["unsteered", *clamps["condition"]]
+    first_runs = {(row["condition"], row["word"]): row for row in run.read_rows("answers.jsonl") if row["run"] == 1}
+    words = [word for condition, word in first_runs if condition == "unsteered"]
+    # Evenly spaced through the list, so that the examples are not picked for how they look.
+    shown = [words[index] for index in np.unique(np.linspace(0, len(words) - 1, _N_EXAMPLES).astype(int))]
+    return {
+        "clamps": clamps.to_dict("records"),
+        "names": names,
+        "shares": {name: table[table["condition"] == name].to_dict("records") for name in names},
+        "n_words": len(words),
+        "examples": {word: [first_runs[name, word] for name in names] for word in shown},
+        "gains": figures.steering_gains(on_target),
+        "boxes": figures.share_boxes(run.read_table("word_shares.csv"), names[1:]),
+    }

@@ -1,0 +1,1 @@
+"""Find, load, encode with and train sparse autoencoders."""

@@ -1,0 +1,121 @@
+"""An SAE bound to its layer, and single features of it. All arithmetic here is float32."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.sparse import csr_array, vstack
+from torch import Tensor
+
+from groundlab.errors import GroundlabError
+from groundlab.sae.files import SaeFiles
+
+_BLOCK_CELLS = 2**25
+
+
+def jump_relu(pre_activations: Tensor, threshold: Tensor) -> Tensor:
+    return pre_activations.relu() * (pre_activations > threshold)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One feature, with what is needed to read and move it. Dose 1 sets it to `dose_unit`."""
+
+    model: str | None
+    sae: str
+    layer: int
+    index: int
+    dose_unit: float | None
+    revision: str = field(repr=False)
+    direction: Float[Tensor, " d_model"] = field(repr=False, compare=False)
+    read: Callable[[Float[Tensor, "*token d_model"]], Float[Tensor, "*token"]] = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.layer}/{self.index}"
+
+
+class Encoded(NamedTuple):
+    activations: csr_array  # [prompt, feature]
+    l0: float
+    explained_variance: float  # of the variance about these prompts' mean
+
+
+@dataclass(frozen=True, eq=False)
+class Sae:
+    files: SaeFiles
+    layer: int
+    module: Any = field(repr=False)  # with SAELens's `encode`, `decode` and names of weights
+    separable: bool = False  # each feature depends on its own encoder column alone
+    subtracts_bias: bool = False
+    centres: bool = False  # it was trained on residuals whose mean TransformerLens had removed
+    rescales: bool = False  # it normalises each input, so a feature has no fixed size in the residual
+
+    @property
+    def n_features(self) -> int:
+        return self.module.W_dec.shape[0]
+
+    def _input(self, resid: Tensor) -> Tensor:
+        self.files.check_width(resid.shape[-1], "the model")
+        return _prepare(resid.to(self.module.W_dec.device), self.centres)
+
+    def encode(self, resid: Float[Tensor, "*token d_model"]) -> Float[Tensor, "*token feature"]:
+        return self.module.encode(self._input(resid))
+
+    def encode_sparse(self, resid: Float[Tensor, "prompt d_model"]) -> Encoded:
+        """Encode any number of residuals in bounded memory, and measure how well the SAE fits them."""
+        inputs = self._input(resid)
+        blocks, squared_error = [], 0.0
+        for block in inputs.split(max(1, _BLOCK_CELLS // self.n_features)):
+            dense = self.module.encode(block)
+            squared_error += (self.module.decode(dense) - block).square().sum().item()
+            places = dense.nonzero().T
+            values = dense[places[0], places[1]].cpu().numpy()
+            blocks.append(csr_array((values, tuple(places.cpu().numpy())), shape=dense.shape))
+        if not np.isfinite(squared_error):
+            raise GroundlabError(f"SAE {self.files.name} gives values that are not finite. Check its weights.")
+        activations = vstack(blocks, format="csr")
+        variance = (inputs - inputs.mean(0)).square().sum().item()
+        return Encoded(activations, activations.nnz / len(inputs), 1 - squared_error / variance if variance else np.nan)
+
+    def feature(self, index: int, dose_unit: float | None = None, model: str | None = None) -> Feature:
+        if not 0 <= index < self.n_features:
+            raise GroundlabError(f"SAE {self.files.name} has no feature {index}. Choose 0 to {self.n_features - 1}.")
+        if self.rescales:
+            raise GroundlabError(f"SAE {self.files.name} normalises each input, so it cannot be clamped. Use another.")
+        # Decoding covers SAEs that rescale their rows. The probe is huge so that the bias cannot round it away.
+        probe = self.module.W_dec.new_zeros(2, self.n_features)
+        probe[1, index] = 2.0**40
+        direction = self.module.decode(probe).diff(dim=0)[0] / 2.0**40
+        read = self._column_reader(index) if self.separable else self._full_reader(index)
+        return Feature(model, self.files.name, self.layer, index, dose_unit, self.files.revision, direction, read)
+
+    def _full_reader(self, index: int) -> Callable[[Tensor], Tensor]:
+        return lambda resid: self.encode(resid)[..., index].to(resid.device)
+
+    def _column_reader(self, index: int) -> Callable[[Tensor], Tensor]:
+        """A reader that holds one column, so that the rest of the SAE can be freed."""
+        module, files, centres = self.module, self.files, self.centres
+        threshold = module.threshold[index] if hasattr(module, "threshold") else torch.zeros(())
+        parts = (module.b_dec * self.subtracts_bias, module.W_enc[:, index], module.b_enc[index], threshold)
+        on_device = copies_on_devices(*(part.clone() for part in parts))
+
+        def read(resid: Tensor) -> Tensor:
+            files.check_width(resid.shape[-1], "the model")
+            offset, column, bias, threshold = on_device(resid.device)
+            return jump_relu((_prepare(resid, centres) - offset) @ column + bias, threshold)
+
+        return read
+
+
+def copies_on_devices(*tensors: Tensor) -> Callable[[torch.device], tuple[Tensor, ...]]:
+    """A split model asks for tensors on any of its devices. Each is copied once, not at every step."""
+    return cache(lambda device: tuple(tensor.to(device) for tensor in tensors))
+
+
+def _prepare(resid: Tensor, centre: bool) -> Tensor:
+    resid = resid.float()
+    return resid - resid.mean(-1, keepdim=True) if centre else resid

@@ -1,0 +1,1 @@
+"""Interventions on features, their controls, and their effects on generated properties."""

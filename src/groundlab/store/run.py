@@ -1,0 +1,105 @@
+"""A run folder: its manifest, the tables and report that it publishes, and its cache."""
+
+import json
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from groundlab.errors import GroundlabError
+from groundlab.store.cache import Cache
+from groundlab.store.files import write_text
+
+FORMAT_VERSION = 1
+PUBLISHED = (
+    "report.html",
+    "steering.csv",
+    "word_shares.csv",
+    "answers.jsonl",
+    "best_features.csv",
+    "ranking.csv",
+    "ratings.csv",
+    "activations.safetensors",
+    "candidates.csv",
+    "layers.csv",
+)
+_LIBRARIES = ("groundlab", "torch", "transformers", "sae-lens", "numpy", "scipy", "pandas")
+_TEXT_COLUMNS = ("word", "dimension", "category", "condition", "component")
+# A spreadsheet takes a cell that starts so for a formula. A leading apostrophe keeps it text.
+_FORMULA = r"^('*[=+\-@\t\r])"
+
+
+class Run:
+    def __init__(self, folder: str | Path) -> None:
+        """Open a run, or a place for one. Nothing is written until `describe`."""
+        self.folder = Path(folder)
+        self.cache = Cache(self.folder / "cache")
+        self.manifest = self._read_manifest()
+
+    def _read_manifest(self) -> dict[str, Any]:
+        if not self.folder.exists() or (self.folder.is_dir() and not any(self.folder.glob("[!.]*"))):
+            return {}
+        try:
+            manifest = json.loads((self.folder / "manifest.json").read_bytes())
+            version = int(manifest["format_version"]) if manifest["tool"] == "groundlab" else None
+        except (OSError, ValueError, KeyError, TypeError):
+            version = None
+        if version is None:
+            raise GroundlabError(f"{self.folder} is not a groundlab run, and not empty. Choose a new or empty folder.")
+        if version > FORMAT_VERSION:
+            raise GroundlabError(f"{self.folder} has the newer format {version}. Upgrade groundlab to open it.")
+        return manifest
+
+    def check_command(self, command: str) -> None:
+        """One command's results are never replaced by another's."""
+        if self.manifest.get("command", command) != command:
+            raise GroundlabError(
+                f"{self.folder} holds the results of `groundlab {self.manifest['command']}`. Choose another folder."
+            )
+
+    def describe(self, command: str, settings: Mapping[str, Any]) -> None:
+        """Write the manifest. Whatever was published under other settings goes first; the cache stays."""
+        self.manifest = self._read_manifest()
+        self.check_command(command)
+        settings = json.loads(json.dumps(settings))
+        if any(self.manifest.get(key) != value for key, value in settings.items()):
+            for name in PUBLISHED:
+                (self.folder / name).unlink(missing_ok=True)
+            self.manifest = {"tool": "groundlab", "format_version": FORMAT_VERSION, "command": command, **settings}
+            self.note(libraries={name: version for name in _LIBRARIES if (version := _version(name))})
+
+    def note(self, **facts: object) -> None:
+        """Add to the manifest what a stage found out."""
+        self.manifest |= facts
+        self.write_text("manifest.json", json.dumps(self.manifest, indent=2, ensure_ascii=False) + "\n")
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+    def write_text(self, name: str, text: str) -> None:
+        write_text(self.folder / name, text)
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        texts = {name: table[name].replace(_FORMULA, r"'\1", regex=True) for name in _TEXT_COLUMNS if name in table}
+        self.write_text(name, table.assign(**texts).to_csv(index=False, float_format="%.8g", lineterminator="\n"))
+
+    def read_table(self, name: str) -> pd.DataFrame:
+        as_text = dict.fromkeys(_TEXT_COLUMNS, str)
+        table = pd.read_csv(self.folder / name, dtype=as_text, keep_default_na=False, na_values=[""])
+        texts = {name: table[name].replace("^'" + _FORMULA[1:], r"\1", regex=True) for name in as_text if name in table}
+        return table.assign(**texts)
+
+    def write_rows(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        self.write_text(name, "".join(json.dumps(row) + "\n" for row in rows))
+
+    def read_rows(self, name: str) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in (self.folder / name).read_bytes().splitlines()]
+
+
+def _version(library: str) -> str | None:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return None
