@@ -50,6 +50,11 @@ def pass_per_layer(ids):
     return [hf(ids, output_hidden_states=True, use_cache=False).hidden_states[layer + 1] for layer in layers]
 
 
+def lens_pass_per_layer(ids):
+    names = [f"blocks.{layer}.hook_out" for layer in layers]
+    return [bridge.run_with_cache(ids, names_filter=name, use_cache=False)[1][name] for name in names]
+
+
 def hidden_states(ids):
     states = hf(ids, output_hidden_states=True, use_cache=False).hidden_states
     return [states[layer + 1] for layer in layers]
@@ -86,13 +91,13 @@ def nnsight_trace(ids):
 def matmuls(n_tokens):
     """Only the linear layers down to the deepest recorded one, on that many tokens."""
     linears = [m for m in hf.model.layers[: layers[-1] + 1].modules() if isinstance(m, torch.nn.Linear)]
-    size = n_tokens // -(-n_tokens // model.batch_tokens)
+    size = model.batch_tokens
     inputs = {m.in_features: torch.randn(size, m.in_features, dtype=model.dtype, device=device) for m in linears}
 
     def work():
-        for _ in range(n_tokens // size):
+        for start in range(0, n_tokens, size):
             for linear in linears:
-                output = linear(inputs[linear.in_features])
+                output = linear(inputs[linear.in_features][: n_tokens - start])
         output.cpu()
 
     return work
@@ -111,7 +116,8 @@ tuned = {"tuned plain hooks": hooks, "tuned TransformerLens": transformer_lens, 
 sizes = {name: best_batch_size(read) for name, read in tuned.items()}
 rivals = {
     "groundlab": lambda: torch.stack(list(model.record(prompts, layers).values())),
-    "one unbatched pass per word, prompt and layer": lambda: batched(pass_per_layer, 1),
+    "a pass per word, prompt and layer in TransformerLens (the authors' way)": lambda: batched(lens_pass_per_layer, 1),
+    "a pass per word, prompt and layer in transformers": lambda: batched(pass_per_layer, 1),
     "batched transformers with output_hidden_states": lambda: batched(hidden_states, 32, sort=False),
     **{name: lambda name=name: batched(tuned[name], sizes[name]) for name in tuned},
     "matmul floor, every token": matmuls(all_tokens),

@@ -3,6 +3,7 @@
 GROUNDLAB_DATA=path/to/data python experiments/corpus/select_demo_words.py
 """
 
+import codecs
 import os
 import tomllib
 from pathlib import Path
@@ -25,8 +26,11 @@ nouns = nouns.iloc[np.random.default_rng(0).permutation(len(nouns))]
 
 # Cue words are abstract, like those of the paper's property task.
 cues = nouns.index[(nouns.concreteness < 3) & (nouns.uses >= 300)][:160]
-others = nouns.index.difference(cues, sort=False)
-lists = {"development": cues[:80], "report": cues[80:], "ranking": others[:750], "training": others[750:2250]}
+offensive = codecs.decode(struck["demo"]["rot13"], "rot13").split()
+others = nouns.index.difference([*cues, *offensive], sort=False)
+cues = cues.difference(offensive, sort=False)
+half = len(cues) // 2
+lists = {"development": cues[:half], "report": cues[half:], "ranking": others[:750], "training": others[750:1750]}
 for name, words in lists.items():
     path = bundled("sae_configs") / "words" / f"demo-{name}.txt"
     path.write_text("\n".join(sorted(words)) + "\n", encoding="utf-8")

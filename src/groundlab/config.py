@@ -58,9 +58,10 @@ class SaeTraining(Section):
     """SAEs trained on first use, on the cloze corpus and on the model's own answers about `words`."""
 
     words: str = "demo-training"
+    sentences: Count = 2000  # about this many of the corpus's, evenly spaced
     width: Count = 1024
     k: Count = 16
-    steps: Count = 1500
+    steps: Count = 1000
 
 
 class SaeConfig(Section):

@@ -45,7 +45,8 @@ def _trained(
     config = recorder.config
     words = load_words(training.words, config.language)
     turns = [prompts[index % len(prompts)].about(word) for index, word in enumerate(words)]
-    sizes = training.model_dump(exclude={"words"})
+    sentences = sentences[:: max(1, len(sentences) // training.sentences)]
+    sizes = training.model_dump(exclude={"words", "sentences"})
     key = digest(recorder.identity, turns, sentences, sizes, config.seed)
     folders = {layer: cache_folder() / "saes" / f"{key}-layer_{layer}" for layer in config.layers}
     if todo := {layer: folder for layer, folder in folders.items() if not folder.exists()}:

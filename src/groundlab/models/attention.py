@@ -4,24 +4,33 @@ Queries are cut into groups. Each group gathers the few keys that any of its que
 remainder, so the work grows with the length of a prompt and not with the length of the packed row.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from groundlab.models.packing import Pack
 
 PACKED_ATTENTION = "groundlab_packed"
-MIN_GROUP_SIZE = 32
+_MIN_GROUP_SIZE = 32
 
 # Given a layer and this pass's keys and values [batch, token, head, d], returns those that `Plan.keys` indexes.
 Memory = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+class _Layout(NamedTuple):
+    """A plan as gather indices over (token, head), and additive masks, on one device."""
+
+    into_groups: Tensor
+    out_of_groups: Tensor
+    bands: list[tuple[slice, Tensor, Tensor]]  # groups, their keys, their mask
 
 
 @dataclass
@@ -34,41 +43,50 @@ class Plan:
     visible: Bool[Tensor, "group query key"]
     query_positions: Int[Tensor, "group query"]
     key_positions: Int[Tensor, "group key"]
+    bands: Sequence[tuple[slice, int]]  # runs of groups, and how many of the leading keys each run needs
     memory: Memory | None = None
-    _prepared: dict[tuple, tuple[Tensor, ...]] = field(default_factory=dict)
+    _layouts: dict[tuple, _Layout] = field(default_factory=dict)
 
-    def prepare(self, query: Tensor, n_kv_heads: int, window: int | None) -> tuple[Tensor, ...]:
-        """Gather indices and an additive mask on the query's device, built once for all the layers that are alike."""
-        batch, n_heads = query.shape[:2]
-        kind = (batch, window, query.device)
-        if kind not in self._prepared:
-            visible = self.visible
+    def layout(self, query: Tensor, n_kv_heads: int, window: int | None) -> _Layout:
+        """Built once for all the layers that are alike."""
+        kind = (window, query.device)
+        if kind not in self._layouts:
+            visible, size, hidden = self.visible, self.queries.shape[1], torch.finfo(query.dtype).min
             if window is not None:
                 visible = visible & (self.query_positions[:, :, None] - self.key_positions[:, None, :] < window)
-            mask = torch.where(visible, 0.0, torch.finfo(query.dtype).min).to(query.dtype)
-            mask = mask.repeat_interleave(n_heads // n_kv_heads, dim=1).repeat(batch, 1, 1)[:, None]
-            heads = torch.arange(n_kv_heads, device=mask.device)
-            size = self.queries.shape[1]
-            into_groups = self.queries[:, None, :] * n_kv_heads + heads[:, None]
-            out_of_groups = (self.seats[:, None] // size * n_kv_heads + heads) * size + self.seats[:, None] % size
-            tensors = (into_groups.flatten(), out_of_groups.flatten(), self.keys.flatten(), mask)
-            self._prepared[kind] = tuple(tensor.to(query.device) for tensor in tensors)
-        return self._prepared[kind]
+            mask = torch.where(visible, 0.0, hidden).to(query)
+            mask = mask.repeat_interleave(query.shape[1] // n_kv_heads, dim=1)[:, None]
+            heads = torch.arange(n_kv_heads, device=visible.device)
+
+            def for_each_head(tokens: Tensor) -> Tensor:
+                return (tokens[:, None, :] * n_kv_heads + heads[:, None]).flatten().to(query.device)
+
+            back = (self.seats[:, None] // size * n_kv_heads + heads) * size + self.seats[:, None] % size
+            bands = []
+            for run, n_keys in self.bands:
+                filler = (0, -n_keys % 16)  # attention kernels are slow on ragged ends
+                keys = pad(self.keys[run, :n_keys], filler)
+                bands.append((run, for_each_head(keys), pad(mask[run, ..., :n_keys], filler, value=hidden)))
+            self._layouts[kind] = _Layout(for_each_head(self.queries), back.flatten().to(query.device), bands)
+        return self._layouts[kind]
 
 
 def plan_prompts(pack: Pack, device: torch.device, memory: Memory | None = None) -> Plan:
     """Each token sees its ancestors in the pack's tree.
 
-    In depth-first order, those are ancestors of its group's first token, or else members of the group.
+    In depth-first order, those are members of its group, or else ancestors of the group's first token.
     """
     n_tokens, longest = len(pack.tokens), pack.paths.shape[1]
-    size = min(n_tokens, max(MIN_GROUP_SIZE, longest // 4))
-    starts = np.arange(0, n_tokens, size)
-    queries = np.minimum(starts[:, None] + np.arange(size), n_tokens - 1)
-    depths = pack.positions[starts]
-    ancestors = pack.paths[pack.owners[starts], : depths.max()]
-    keys = np.hstack([ancestors.clip(min=0), queries])
-    is_real = np.hstack([np.arange(depths.max()) < depths[:, None], starts[:, None] + np.arange(size) < n_tokens])
+    size = min(n_tokens, max(_MIN_GROUP_SIZE, longest // 8))
+    order = np.argsort(pack.positions[::size], kind="stable")
+    starts = order * size
+    members, depths = starts[:, None] + np.arange(size), pack.positions[starts]
+    queries = np.minimum(members, n_tokens - 1)
+    keys = np.hstack([queries, pack.paths[pack.owners[starts], : depths[-1]].clip(min=0)])
+    is_real = np.hstack([members < n_tokens, np.arange(depths[-1]) < depths[:, None]])
+    seats = (np.argsort(order)[:, None] * size + np.arange(size)).ravel()[:n_tokens]
+    edges = [0, *(np.flatnonzero(np.diff(depths // size)) + 1), len(depths)]
+    bands = [(slice(start, stop), size + depths[stop - 1]) for start, stop in pairwise(edges)]
 
     # The tokens that descend from a slot follow it, up to the last token of the last prompt through it.
     subtree_ends = np.zeros(n_tokens + 1, dtype=np.int64)  # the spare last entry takes the -1s
@@ -80,7 +98,7 @@ def plan_prompts(pack: Pack, device: torch.device, memory: Memory | None = None)
 
     query, key, positions = to_device(queries), to_device(keys), to_device(pack.positions)
     visible = (key[:, None, :] <= query[:, :, None]) & (query[:, :, None] <= to_device(ends)[:, None, :])
-    return Plan(query, torch.arange(n_tokens, device=device), key, visible, positions[query], positions[key], memory)
+    return Plan(query, to_device(seats), key, visible, positions[query], positions[key], bands, memory)
 
 
 def _packed_attention(
@@ -96,20 +114,24 @@ def _packed_attention(
     **_unused: Any,
 ) -> tuple[Float[Tensor, "batch token head d"], None]:
     batch, n_heads, n_tokens, d = query.shape
-    n_kv_heads, n_groups = key.shape[1], batch * len(plan.keys)
-    into_groups, out_of_groups, slots, mask = plan.prepare(query, n_kv_heads, sliding_window)
+    n_kv_heads = key.shape[1]
+    layout = plan.layout(query, n_kv_heads, sliding_window)
     key, value = key.transpose(1, 2), value.transpose(1, 2)
     if plan.memory is not None:
         key, value = plan.memory(module.layer_idx, key, value)
-
-    def gather(states: Tensor) -> Tensor:
-        return states.index_select(1, slots).view(n_groups, -1, n_kv_heads, d).transpose(1, 2)
+    key, value = key.reshape(batch, -1, d), value.reshape(batch, -1, d)
 
     # The heads that share a key become extra queries, so keys are never repeated.
     folded = (batch, -1, n_heads // n_kv_heads * d)
-    grouped = query.transpose(1, 2).reshape(folded).index_select(1, into_groups).view(n_groups, n_kv_heads, -1, d)
-    mixed = scaled_dot_product_attention(grouped, gather(key), gather(value), attn_mask=mask, scale=scaling)
-    return mixed.reshape(folded).index_select(1, out_of_groups).view(batch, n_tokens, n_heads, d), None
+    grouped = query.transpose(1, 2).reshape(folded).index_select(1, layout.into_groups)
+    grouped = grouped.view(batch, len(plan.keys), n_kv_heads, -1, d)
+    for run, slots, mask in layout.bands:
+        shape = (batch * len(mask), n_kv_heads, -1, d)
+        keys, values = key.index_select(1, slots).view(shape), value.index_select(1, slots).view(shape)
+        masks = mask.expand(batch, *mask.shape).flatten(0, 1)
+        mixed = scaled_dot_product_attention(grouped[:, run].flatten(0, 1), keys, values, masks, scale=scaling)
+        grouped[:, run] = mixed.unflatten(0, (batch, -1))
+    return grouped.view(folded).index_select(1, layout.out_of_groups).view(batch, n_tokens, n_heads, d), None
 
 
 AttentionInterface.register(PACKED_ATTENTION, _packed_attention)

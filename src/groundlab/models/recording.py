@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 
 from groundlab.models.attention import plan_prompts
 from groundlab.models.backbone import Backbone, Hook
@@ -20,7 +20,7 @@ class _DeepestLayerRead(Exception):
 
 def token_budget(backbone: Backbone) -> int:
     """Tokens in one pass: enough to fill a GPU, or few enough to stay in a CPU's cache."""
-    return 1024 if backbone.device.type == "cpu" else 16384
+    return 2048 if backbone.device.type == "cpu" else 16384
 
 
 def run_pack(backbone: Backbone, pack: Pack, hooks: dict[int, Hook], memory: Callable | None = None) -> Tensor:
@@ -40,6 +40,18 @@ def read_slots(
         if len(read) == len(layers):
             raise _DeepestLayerRead
 
-    with suppress(_DeepestLayerRead):
+    def only_read_slots(_mlp: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        return inputs[0][:, index.to(inputs[0].device)]
+
+    def back_in_place(_mlp: nn.Module, _inputs: object, output: Tensor) -> Tensor:
+        return output.new_zeros(1, len(pack.tokens), output.shape[-1]).index_copy_(1, index.to(output.device), output)
+
+    mlp = backbone.blocks[max(layers)].mlp  # nothing will read the other tokens' output of the deepest block
+    with (
+        backbone.lock,
+        mlp.register_forward_pre_hook(only_read_slots),
+        mlp.register_forward_hook(back_in_place),
+        suppress(_DeepestLayerRead),
+    ):
         run_pack(backbone, pack, {layer: partial(keep, layer) for layer in layers})
     return torch.stack([read[layer] for layer in layers]).cpu().float()
