@@ -74,5 +74,7 @@ class KvCache:
             return key_pool, value_pool
 
         slots = torch.cat([prompt, new], dim=1).clamp(min=0)
-        plan = Plan(queries, seats, slots, visible, query_positions, key_positions, [(slice(None), slots.shape[1])], remember)
+        plan = Plan(
+            queries, seats, slots, visible, query_positions, key_positions, [(slice(None), slots.shape[1])], remember
+        )
         return plan, query_positions.flatten()[seats]

@@ -86,7 +86,7 @@ def _candidates_section(run: Run, layers: pd.DataFrame | None) -> dict[str, Any]
 def _steering_section(run: Run) -> dict[str, Any]:
     from groundlab.report import figures
 
-    table = run.read_table("steering.csv")
+    table, word_shares = run.read_table("steering.csv"), run.read_table("word_shares.csv")
     on_target = target_rows(table)
     clamps = on_target[on_target["kind"] == "clamp"]
     names = ["unsteered", *clamps["condition"]]
@@ -101,5 +101,5 @@ def _steering_section(run: Run) -> dict[str, Any]:
         "n_words": len(words),
         "examples": {word: [first_runs[name, word] for name in names] for word in shown},
         "gains": figures.steering_gains(on_target),
-        "boxes": figures.share_boxes(run.read_table("word_shares.csv"), names[1:]),
+        "boxes": None if word_shares.empty else figures.share_boxes(word_shares, names[1:]),
     }

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -25,9 +24,9 @@ _FILE_FORMATS = {".json": "json", ".jsonl": "json", ".csv": "csv", ".parquet": "
 
 def stream_texts(dataset: str, column: str = "text", subset: str | None = None) -> Iterator[str]:
     """The texts of a data set on the hub, of a folder, or of a file."""
-    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # or even a local file is reported to the hub
-    from datasets import load_dataset
+    from datasets import config, load_dataset
 
+    config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or even reading a local file is reported over the network
     path = Path(dataset)
     try:
         if path.is_file():

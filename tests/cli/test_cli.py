@@ -1,0 +1,104 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import study
+
+from groundlab.cli import main
+
+# The best of 2,569 features on each Troche dimension, from an independent loop over scipy.stats.pearsonr.
+BEST = {
+    "emotion": (29, 472, 0.647113),
+    "polarity": (29, 287, 0.477419),
+    "social": (22, 828, 0.512901),
+    "moral": (29, 287, 0.564856),
+    "motion_self": (29, 132, 0.425849),
+    "thought": (29, 385, 0.536146),
+    "color": (29, 1237, 0.473541),
+    "taste_smell": (22, 193, 0.575146),
+    "tactile": (29, 1899, 0.498573),
+    "visual_form": (22, 223, 0.573432),
+    "auditory": (29, 1574, 0.41996),
+    "space": (29, 31, 0.238551),
+    "quantity": (29, 542, 0.3256),
+    "time": (29, 2931, 0.385098),
+}
+
+
+@pytest.fixture
+def groundlab(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["groundlab", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return exit_.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_run_then_rank_then_cloze_check(groundlab, tmp_path):
+    config = study.write_study(tmp_path)
+    status, printed, _ = groundlab("run", config, "--out", tmp_path / "run", "--set", "steering.enabled=false")
+    assert status == 0 and "report.html" in printed
+    groundlab("rank", "--activations", tmp_path / "run", "--norms", tmp_path / "norms.csv", "--out", tmp_path / "again")
+    assert (tmp_path / "again/ranking.csv").read_text() == (tmp_path / "run/ranking.csv").read_text()
+    _, printed, _ = groundlab("cloze", "check", tmp_path / "corpus.jsonl", "--model", tmp_path / "model")
+    assert "median_rank" in printed and "48 sentences for 12 nouns" in printed
+
+
+def test_a_trained_sae_goes_into_a_run(groundlab, tmp_path):
+    config, saes = study.write_study(tmp_path), tmp_path / "trained"
+    (tmp_path / "text.txt").write_text(
+        "".join(f"{number * 7919} {word}\n" for number, word in enumerate(study.WORDS * 9))
+    )
+    sizes = ["--width", 32, "--k", 8, "--steps", 10, "--layers", "1,3"]
+    groundlab("sae", "train", "--model", tmp_path / "model", "--dataset", tmp_path / "text.txt", "--out", saes, *sizes)
+    groundlab(
+        "run",
+        config,
+        "--out",
+        tmp_path / "run",
+        "--set",
+        "steering.enabled=false",
+        "--set",
+        f"sae.path={saes}/layer_{{layer}}",
+    )
+    assert pd.read_csv(tmp_path / "run/layers.csv")["n_features"].tolist() == [32, 32]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "gemma"], "The presets: demo"),
+        (["run", "demo", "--set", "norm=troche"], "Did you mean 'norms'"),
+        (["run", "demo", "--set", "norms"], "KEY=VALUE"),
+        (["rank", "--activations", "nowhere", "--norms", "demo", "--out", "out"], "neither a run nor"),
+        (["rank", "--activations", "release", "--norms", "demo", "--out", "out"], "share no word"),
+        (["cloze", "check", "release"], "is empty"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2(groundlab, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "release").mkdir()
+    (tmp_path / "release/prompt1.json").write_text('{"zzz": {"9": {"1": 5}}}')
+    status, _, error = groundlab(*arguments)
+    assert status == 2 and message in error and error.count("\n") == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["release"]
+
+
+@pytest.mark.parametrize("command", ["--help", "cloze check", "rank --activations . --norms demo --out out"])
+def test_commands_that_need_no_model_need_no_torch(tmp_path, command):
+    (tmp_path / "prompt1.json").write_text('{"bacon": {"9": {"1": 5}}, "guitar": {"9": {}}, "axis": {"9": {}}}')
+    script = "import sys; sys.modules['torch'] = None; from groundlab.cli import main; main()"
+    assert subprocess.run([sys.executable, "-c", script, *command.split()], cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.data
+def test_rank_reproduces_the_gemma_results(groundlab, authors_activations, tmp_path):
+    groundlab("rank", "--activations", authors_activations, "--norms", "troche", "--out", tmp_path)
+    ranking = pd.read_csv(tmp_path / "ranking.csv")
+    assert len(ranking) == 2569 * 14
+    for row in ranking[ranking["rank"] == 1].itertuples():
+        assert (row.layer, row.feature, row.r) == pytest.approx(BEST[row.dimension], abs=1e-6)
+    assert pd.read_csv(tmp_path / "best_features.csv")["null_p95"].mean() == pytest.approx(0.138, abs=0.005)

@@ -1,0 +1,56 @@
+import pandas as pd
+import pytest
+
+from groundlab.report.findings import findings
+from groundlab.store.run import Run
+
+NAN = float("nan")
+
+
+def make_run(tmp_path, p_values):
+    run = Run(tmp_path)
+    run.note(ranked={"undefined_dimensions": []})
+    best = {"dimension": ["taste", "time"], "layer": 1, "feature": 2, "r": [0.5, 0.1], "n": 99, "null_p95": 0.2}
+    run.write_table("best_features.csv", pd.DataFrame(best | {"p_fwe": p_values}))
+    return run
+
+
+def test_dimensions_at_chance_are_called_so(tmp_path):
+    (some,), (none,) = findings(make_run(tmp_path / "a", [0.01, 0.3])), findings(make_run(tmp_path / "b", [0.05, 0.3]))
+    assert "1 of 2 dimensions" in some.headline and "No better than chance: time." in some.detail
+    assert none.headline.startswith("No feature") and not none.holds
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "over_random_low", "best_random", "words"),
+    [
+        (0.05, 0.15, 0.01, 0.09, "more than any"),
+        (0.05, 0.15, 0.01, 0.11, "not clearly more"),
+        (0.05, 0.15, -0.01, 0.09, "not clearly more"),
+        (0.05, 0.15, NAN, 0.0, "too few random"),
+        (-0.01, 0.15, 0.01, 0.0, "did not clearly change"),
+        (-0.2, -0.1, 0.01, 0.0, "lowered"),
+        (NAN, NAN, NAN, NAN, "too few readable"),
+    ],
+)
+def test_a_clamp_is_said_to_work_only_when_it_beats_its_controls(
+    tmp_path, low, high, over_random_low, best_random, words
+):
+    run = make_run(tmp_path, [0.01, 0.01])
+    clamp = {"condition": "sensory", "kind": "clamp", "target": "social", "category": "social", "dimension": "taste"}
+    clamp |= {
+        "layer": 1,
+        "feature": 2,
+        "dose": 2,
+        "share": 0.3,
+        "n_answers": 9,
+        "n_failed": 0,
+        "n_words": 3,
+        "gain": 0.1,
+    }
+    clamp |= {"ci_low": low, "ci_high": high, "gain_over_random": 0.05, "over_random_low": over_random_low}
+    clamp |= {"over_random_high": 0.1}
+    control = clamp | {"kind": "random", "control_for": "sensory", "gain": best_random}
+    run.write_table("steering.csv", pd.DataFrame([clamp, control, control | {"category": "verbal", "gain": 0.9}]))
+    finding = findings(run)[1]
+    assert words in finding.headline and finding.holds == (words == "more than any")

@@ -1,0 +1,68 @@
+import ast
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import cohen_kappa_score
+
+import groundlab as gl
+from groundlab.norms.downloads import data_file
+from groundlab.tasks.coder import CATEGORIES, LocalCoder, fold_of
+
+pytestmark = pytest.mark.data
+
+
+@pytest.fixture(scope="module")
+def coder():
+    return LocalCoder()
+
+
+@pytest.fixture(scope="module")
+def labels():
+    table = pd.read_csv(data_file("property-labels"), keep_default_na=False)
+    return table.replace({"label": {"association": "verbal", "emotion": "internal"}})
+
+
+def test_agreement_with_the_released_labels_on_held_out_words(coder, labels):
+    codes = coder.code(list(zip(labels["word"], labels["property"], strict=True)))
+    assert np.mean(labels["label"] == codes) > 0.70
+    assert cohen_kappa_score(labels["label"], codes) > 0.53
+
+
+def test_a_words_head_was_trained_without_its_labels(coder, labels):
+    embeddings, others = coder._encoder.embed(labels["property"].tolist()), labels["word"].map(fold_of) != 0
+    targets = labels["label"].map(CATEGORIES.index)
+
+    def distance(rows):
+        heads = [LogisticRegression(C=c, max_iter=1000).fit(embeddings[rows], targets[rows]) for c in (1, 3, 10, 30)]
+        return min(np.linalg.norm(head.coef_.T - coder._heads["weights"][0]) for head in heads)
+
+    assert distance(others) < 0.2 * distance(others | True)
+
+
+def test_answers_shuffled_between_cue_words_score_near_zero(coder, data):
+    with tarfile.open(data / "grounding-gap/runs.tar.xz") as archive:
+        files = (member for member in archive if "/generations/exp1/llama-3.1-70b_run" in member.name)
+        answers = pd.concat(pd.read_csv(archive.extractfile(member), keep_default_na=False) for member in files)
+    answers = answers.assign(text=answers["properties"].map(ast.literal_eval)).explode("text").dropna()
+    human = gl.load_norms("harpaintner")
+
+    def alignment(cues):
+        codes = coder.code(list(zip(cues, answers["text"], strict=True)))
+        return pd.crosstab(cues.to_numpy(), np.array(codes), normalize="index").corrwith(human).mean()
+
+    cues, rng = answers["word"].str.lower(), np.random.default_rng(0)
+    shuffled = [
+        alignment(cues.map(dict(zip(human.index, rng.permutation(human.index), strict=True)))) for _ in range(5)
+    ]
+    assert abs(np.mean(shuffled)) < 0.05
+    assert alignment(cues) > 0.2
+
+
+def test_another_encoder_is_refused(tmp_path, coder):
+    coder._encoder.tokenizer.save_pretrained(tmp_path)
+    type(coder._encoder.model)(coder._encoder.model.config).save_pretrained(tmp_path)
+    with pytest.raises(gl.GroundlabError, match="not the encoder"):
+        LocalCoder(str(tmp_path)).check()
