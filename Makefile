@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint
 
 install: .venv/installed
 
@@ -22,7 +22,3 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-
-benchmark: install
-	$(BIN)/python experiments/benchmarks/recording.py
-	$(BIN)/python experiments/benchmarks/ranking.py

@@ -232,7 +232,8 @@ def test_the_report_stands_alone_and_text_stays_text(finished):
 
 def test_the_core_runs_without_the_optional_libraries(config, tmp_path):
     script = (
-        "import sys; sys.modules.update(dict.fromkeys(['sae_lens', 'transformer_lens', 'nnsight', 'datasets', 'gradio']))\n"
+        "import sys\n"
+        "sys.modules.update(dict.fromkeys(['sae_lens', 'transformer_lens', 'nnsight', 'datasets', 'gradio']))\n"
         f"import groundlab as gl; lab = gl.Lab.from_config({str(config)!r}, {str(tmp_path)!r})\n"
         "with lab.model.steer(gl.Clamp(lab.top_feature('color'), dose=1)):\n"
         "    print(len(lab.model.generate(['a'], max_new_tokens=2)[0][0]))"

@@ -37,7 +37,8 @@ def test_a_sample_does_not_depend_on_its_batch(model, clamp, sae):
     assert len({len(sample.text) for row in together[1] for sample in row}) > 2
 
 
-def test_rounds_and_a_small_pool_change_nothing(model, clamp, monkeypatch):
+@pytest.mark.parametrize("slots", [30, 200])
+def test_rounds_and_a_small_pool_change_nothing(model, clamp, monkeypatch, slots):
     def generate():
         return model.generate_under([[], [clamp], []], PROMPTS, range(5), max_new_tokens=12)
 
@@ -45,7 +46,7 @@ def test_rounds_and_a_small_pool_change_nothing(model, clamp, monkeypatch):
     monkeypatch.setattr(generation, "_MAX_SEEDS", 2)
     monkeypatch.setattr(generation, "_MAX_CONDITIONS", 2)
     monkeypatch.setattr(generation, "_USUAL_ANSWER_TOKENS", 1)
-    monkeypatch.setattr(generation, "slot_budget", lambda _backbone: 200)
+    monkeypatch.setattr(generation, "slot_budget", lambda _backbone: slots)
     assert generate() == expected
 
 

@@ -49,9 +49,11 @@ def test_a_missing_or_misshapen_weight_is_named(tmp_path, replacement):
         gl.load_model(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"])
+@pytest.mark.parametrize(
+    "name", ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "generation_config.json"]
+)
 def test_a_missing_file_is_named(tmp_path, name):
-    (tiny.save_model(tmp_path, tiny.hf_model()) / name).unlink()
+    (tiny.save_model(tmp_path, tiny.hf_model("gemma3")) / name).unlink()
     with pytest.raises(gl.GroundlabError, match=re.escape(name)):
         gl.load_model(tmp_path)
 

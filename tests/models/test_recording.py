@@ -1,5 +1,6 @@
 import copy
 import gc
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -10,6 +11,7 @@ from tiny import PROMPTS
 
 import groundlab as gl
 from groundlab.models import model as model_module
+from groundlab.store.cache import Cache, ResidualCache
 
 LAYERS = [0, 3, 5]
 
@@ -92,6 +94,15 @@ def test_blocks_past_the_deepest_layer_do_not_run_and_shared_prefixes_run_once(m
     ):
         model.record(["abcd", "abce", "ab"], [2])
     assert seen == [len("^abcde")]
+
+
+def test_a_residual_too_large_for_float16_is_recorded_and_stored(tmp_path):
+    tiny.save_model(tmp_path, tiny.hf_model())
+    model = gl.load_model(tmp_path, dtype="bfloat16")
+    store = ResidualCache(Cache(tmp_path), "model")
+    with model.steer(SimpleNamespace(layer=1, edit=lambda resid: torch.full_like(resid, 1e5))):
+        store.put(5, store.ids(["Ice"]), model.record(["Ice"], [5])[5].numpy())
+    assert store.get(5, store.ids(["Ice"])) == pytest.approx(1e5, rel=0.01)
 
 
 def test_a_non_finite_residual_names_its_layer_and_prompt():

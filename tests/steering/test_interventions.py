@@ -43,7 +43,9 @@ def test_every_token_but_the_first_is_edited(model, clamp, resid):
     torch.testing.assert_close(recorded[0], steered[-1], atol=1e-4, rtol=1e-4)
 
 
-def test_padding_and_the_first_real_token_are_spared_in_plain_calls(model, clamp):
+@pytest.mark.parametrize("kind", ["gemma3_text", "gemma3", "gpt2"])
+def test_padding_and_the_first_real_token_are_spared_in_plain_calls(kind, clamp):
+    model = gl.load_model(tiny.hf_model(kind), tokenizer=tiny.tokenizer())
     batch = tiny.tokenizer(padding_side="left")(["Hi", "A longer one"], padding=True, return_tensors="pt")
     plain = model.hf(**batch, output_hidden_states=True).hidden_states[3]
     with model.steer(clamp):
@@ -95,7 +97,9 @@ def test_a_random_push_has_the_clamps_norm_at_every_token_and_another_direction(
     own, first, second = (e.edit(resid) - resid for e in (clamp, gl.RandomPush(clamp, 1), gl.RandomPush(clamp, 2)))
     torch.testing.assert_close(first.norm(dim=-1), own.norm(dim=-1))
     assert max(torch.cosine_similarity(first, other).abs().max() for other in (own, second)) < 0.7
-    assert measure_push(clamp, resid)["push_share"] == pytest.approx((own.norm(dim=1) / resid.norm(dim=1)).mean().item(), 1e-5)
+    assert measure_push(clamp, resid)["push_share"] == pytest.approx(
+        (own.norm(dim=1) / resid.norm(dim=1)).mean().item(), 1e-5
+    )
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_residuals_are_found_by_prompt_and_large_values_survive(tmp_path):
+def test_residuals_are_found_by_prompt(tmp_path):
     store = ResidualCache(Cache(tmp_path), "model")
     store.put(3, store.ids(["a", "b"]), np.array([[1e5], [2]], np.float32))
     store.put(3, store.ids(["c"]), np.array([[3]], np.float32))

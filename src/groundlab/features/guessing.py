@@ -34,7 +34,7 @@ def score_guesses(model: "Model", corpus: pd.DataFrame) -> pd.DataFrame:
     for category, members in corpus.groupby("category").indices.items():
         own = np.unique(noun_of[members])
         is_right = noun_of[members, None] == own
-        within = ranks[np.ix_(members, own)]
+        within = ranks[members][:, own]
         right, chance = within[is_right], within[~is_right] if len(own) > 1 else np.array([np.nan])
         rows.append(
             {

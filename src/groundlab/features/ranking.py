@@ -68,7 +68,7 @@ def chance_levels(
     activations: Activations, ratings: pd.DataFrame, candidates: pd.DataFrame, n_permutations: int, seed: int
 ) -> dict[str, np.ndarray]:
     """For each dimension, the score of the best of all candidates under each shuffle of the ratings."""
-    levels = {}
+    levels: dict[str, np.ndarray] = {}
     for scaled in _scale(activations, ratings, _distinct(candidates)):
         mean_over_prompts = sum(scaled.prompts[1:], scaled.prompts[0]) / len(scaled.prompts)
         maxima = null_maxima(mean_over_prompts, scaled.ratings, n_permutations, seed)
@@ -96,9 +96,8 @@ def _distinct(candidates: pd.DataFrame) -> pd.DataFrame:
 
 
 def _scale(activations: Activations, ratings: pd.DataFrame, features: pd.DataFrame) -> Iterator[_Scaled]:
-    columns = [
-        activations.layers[int(layer)][:, chosen.to_numpy()] for layer, chosen in features.groupby("layer")["feature"]
-    ]
+    chosen = {layer: features["feature"][features["layer"] == layer].to_numpy() for layer in features["layer"].unique()}
+    columns = [activations.layers[layer][:, indices] for layer, indices in chosen.items()]
     matrix, n_words = hstack(columns, format="csr"), len(activations.words)
     ratings = ratings.reindex(activations.words)
     alike: dict[bytes, list[str]] = {}

@@ -59,6 +59,7 @@ class Lab:
         unavailable = self._why_no_steering()
         if not unavailable and not self.folder.has("steering.csv"):
             self._task.coder.check()
+        self._ranking = None  # the folder may have changed since it was published
         self.rank()
         if not unavailable:
             self._steer_components()
@@ -154,7 +155,7 @@ class Lab:
 
         # Cached as a whole too, so that an unchanged rerun loads no SAE and no coder.
         saes = [self._sae_identities[str(plan["layer"])] for plan in plans]
-        key = (self._task.key, self._task.coder.key, plans, saes, settings.random_directions)
+        key = (self._task.key, self._task.reader_key, plans, saes, settings.random_directions)
         effects = self._task.summarise(self.folder.cache.json("steering", key, compute))
         self.folder.write_rows("answers.jsonl", effects.answers)
         self.folder.write_table("word_shares.csv", effects.word_shares)
@@ -240,7 +241,12 @@ class Lab:
             inputs["corpus"] = {"name": config.corpus, "min_nouns": config.candidates.min_nouns, **about}
         if not self._why_no_steering():
             task = self._task
-            inputs["steering"] = {"hash": digest(task.turns), "seeds": task.seeds, "coder": task.coder.key}
+            inputs["steering"] = {
+                "hash": digest(task.turns),
+                "seeds": task.seeds,
+                "coder": task.coder.key,
+                "reader": task.reader_key,
+            }
         return inputs | {"prompts_hash": digest(self._prompts), "model": self._recorder.identity}
 
     def _describe(self) -> None:

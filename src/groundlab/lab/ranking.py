@@ -48,9 +48,8 @@ def publish_ranking(
     chance = chance_levels(activations, ratings, candidates, permutations, seed)
     save_activations(run.folder / "activations.safetensors", activations)
     run.write_table("candidates.csv", candidates)
-    run.write_table(
-        "ratings.csv", ratings.rename_axis(columns="dimension").unstack().dropna().reset_index(name="rating")
-    )
+    long = pd.concat({name: ratings[name].dropna() for name in ratings}, names=["dimension", "word"])
+    run.write_table("ratings.csv", long.reset_index(name="rating"))
     run.write_table("ranking.csv", ranking)
     run.write_table("best_features.csv", best_features(ranking, chance))
     run.note(

@@ -70,7 +70,7 @@ class Recorder:
         if lacking:
             rows = np.flatnonzero(np.any(list(lacking.values()), axis=0))
             model = self.unsteered_model
-            recorded = model.record([turns[row].render(model) for row in rows], lacking, progress=label)
+            recorded = model.record([turns[row].render(model) for row in rows.tolist()], lacking, progress=label)
             for layer, mask in lacking.items():
                 store.put(layer, ids[rows][mask[rows]], recorded[layer].numpy()[mask[rows]])
         return ids

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
@@ -10,7 +11,8 @@ from groundlab.lab.recorder import Recorder
 from groundlab.progress import progress_bar
 from groundlab.stats.shares import word_means
 from groundlab.steering.effects import answer_shares, mean_distinct_properties, summarise_effects
-from groundlab.store.keys import digest
+from groundlab.store.keys import digest, file_sha256
+from groundlab.tasks import parsing
 from groundlab.tasks.coder import CATEGORIES, Coder
 from groundlab.tasks.parsing import parse_properties, without_cut_off_item
 from groundlab.tasks.prompts import Turn
@@ -57,6 +59,11 @@ class SteeringTask:
     def key(self) -> str:
         """All that shapes a condition's answers, but for its intervention."""
         return digest(self.recorder.identity, self.turns, self.seeds, self._sampling)
+
+    @property
+    def reader_key(self) -> str:
+        """All that turns answers into codes, the parser's own rules included."""
+        return digest(self.coder.key, file_sha256(Path(parsing.__file__)))
 
     def run(self, clamps: Sequence[tuple["Clamp", Row]]) -> list[Row]:
         """Answer under each clamp, which comes with its labels. Returns the conditions, each with its coded answers."""

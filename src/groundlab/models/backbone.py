@@ -46,6 +46,7 @@ class Backbone:
         unsupported = ("final_logit_softcapping", "attn_logit_softcapping", "use_bidirectional_attention")
         if options := [name for name in unsupported if getattr(self.config, name, None)]:
             raise GroundlabError(f"groundlab cannot run a model with {options[0]}. Use a model without it.")
+        self._outer = hf.base_model
         self.decoder = getattr(hf.base_model, "language_model", hf.base_model)
         self.blocks = self.decoder.h if self.config.model_type == "gpt2" else self.decoder.layers
         self.head = hf.get_output_embeddings()
@@ -92,8 +93,8 @@ class Backbone:
         """One hook per steered block, ahead of all others, so that whatever reads the block sees the edit."""
         self._steering_hooks.close()
         interventions, keep = self.interventions, self._steering_hooks.enter_context
-        if interventions:
-            keep(self.decoder.register_forward_pre_hook(self._find_editable, with_kwargs=True))
+        for module in {self._outer, self.decoder} if interventions else ():
+            keep(module.register_forward_pre_hook(self._find_editable, with_kwargs=True))
         for layer in {intervention.layer for intervention in interventions}:
 
             def edit(_block: Any, _inputs: Any, resid: Tensor, layer: int = layer) -> Tensor:
@@ -101,11 +102,13 @@ class Backbone:
 
             keep(self.blocks[layer].register_forward_hook(edit, prepend=True))
 
-    def _find_editable(self, _decoder: Any, args: tuple, kwargs: dict) -> None:
+    def _find_editable(self, module: Any, args: tuple, kwargs: dict) -> None:
         """Mark all but padding and each prompt's first token, in packed passes and in plain transformers calls."""
         inputs = next(x for x in (*args[:1], kwargs.get("input_ids"), kwargs.get("inputs_embeds")) if x is not None)
         n_new = inputs.shape[1]
         mask, positions, cache = (kwargs.get(name) for name in ("attention_mask", "position_ids", "past_key_values"))
+        if module is not self._outer and isinstance(mask, dict):
+            return  # a multimodal model made these masks, from the padding that this hook saw a moment ago
         if isinstance(mask, Tensor) and mask.ndim == 2:
             self._editable = (mask.bool() & (mask.cumsum(-1) > 1))[:, -n_new:]
         elif positions is not None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from groundlab.store.keys import files_revision
 # Types whose attention is plain softmax attention and whose logits are the head's output, as the packed pass assumes.
 MODEL_TYPES = ("gemma3", "gemma3_text", "gemma", "llama", "mistral", "qwen2", "qwen3", "gpt2")
 MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja"]
+_NO_SUCH_FILE = "{repo} has no file {wanted}. Check the name, and any layer or id in it."
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ def model_folder(name: str, revision: str | None = None) -> Path:
     folder = Path(name)
     if not folder.is_dir():
         folder = hub_file(name, "config.json", revision).parent
+        with suppress(GroundlabError):  # optional, but without it sampling would change in silence
+            hub_file(name, "generation_config.json", folder.name)
         if _missing_files(folder):
             from huggingface_hub import snapshot_download
 
@@ -71,6 +74,8 @@ def _missing_files(folder: Path) -> list[str]:
     weights = sorted(set(read_json(index)["weight_map"].values())) if index.exists() else ["model.safetensors"]
     has_old_vocabulary = any((folder / name).exists() for name in ("tokenizer.model", "vocab.json", "vocab.txt"))
     needed = ["config.json", *weights, "tokenizer_config.json", *([] if has_old_vocabulary else ["tokenizer.json"])]
+    if (folder / "config.json").exists() and read_json(folder / "config.json").get("model_type") == "gemma3":
+        needed.append("generation_config.json")  # the only place where its text model learns that a turn can end
     return [name for name in needed if not (folder / name).exists()]
 
 
@@ -80,7 +85,9 @@ def hub_file(repo: str, filename: str, revision: str | None = None) -> Path:
 
     with _hub_errors(repo, filename):
         cached = try_to_load_from_cache(repo, filename, revision=revision)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repo, filename, revision=revision))
+        if cached is not None and not isinstance(cached, str):  # the cache knows that there is no such file
+            raise GroundlabError(_NO_SUCH_FILE.format(repo=repo, wanted=filename))
+        return Path(cached or hf_hub_download(repo, filename, revision=revision))
 
 
 @contextmanager
@@ -99,7 +106,7 @@ def _hub_errors(repo: str, wanted: str) -> Iterator[None]:
             "Check the name, and run `hf auth login` if it is private."
         ) from None
     except errors.RemoteEntryNotFoundError:
-        raise GroundlabError(f"{repo} has no file {wanted}. Check the name, and any layer or id in it.") from None
+        raise GroundlabError(_NO_SUCH_FILE.format(repo=repo, wanted=wanted)) from None
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, errors.OfflineModeIsEnabled):
         raise GroundlabError(
             f"{wanted} of {repo} is not cached, and the hub is out of reach or refuses it. "

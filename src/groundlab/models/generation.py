@@ -73,9 +73,16 @@ def generate_grid(
             [seeds[index] for index in some_seeds],
             decoding,
         )
-        rows = product(some_conditions, some_prompts, some_seeds)
-        for (condition, prompt, seed), sample in zip(rows, batch.generate(slots, advance), strict=True):
-            samples[condition][prompt][seed] = sample
+        rows = list(product(some_conditions, some_prompts, some_seeds))
+        try:
+            for (condition, prompt, seed), sample in zip(rows, batch.generate(slots), strict=True):
+                samples[condition][prompt][seed] = sample
+            return advance(len(rows))
+        except torch.OutOfMemoryError:
+            if len(some_prompts) > 1 or len(rows) == 1:  # `in_batches` halves the prompts
+                raise
+        for fewer_conditions, fewer_seeds in product(_halves(some_conditions), _halves(some_seeds)):
+            work(fewer_conditions, fewer_seeds, some_prompts)
 
     for some_conditions, some_seeds in product(_rounds(conditions, _MAX_CONDITIONS), _rounds(seeds, _MAX_SEEDS)):
         answer_tokens = len(some_seeds) * min(decoding.max_new_tokens, _USUAL_ANSWER_TOKENS)
@@ -86,6 +93,10 @@ def generate_grid(
 
 def _rounds(items: Sequence, limit: int) -> list[list[int]]:
     return [part.tolist() for part in np.array_split(range(len(items)), -(-len(items) // limit))] if items else []
+
+
+def _halves(indices: list[int]) -> list[list[int]]:
+    return [half for half in (indices[::2], indices[1::2]) if half]
 
 
 class _Batch:
@@ -111,12 +122,12 @@ class _Batch:
         self.prompt_tokens = torch.from_numpy(self.pack.tokens[padded]).to(backbone.device)
 
     @torch.no_grad()
-    def generate(self, slots: int, advance: Callable[[float], None]) -> list[Sample]:
+    def generate(self, slots: int) -> list[Sample]:
         device, limit = self.backbone.device, self.decoding.max_new_tokens
         n_rows = len(self.conditions) * self.rows_per_condition
         prompt_slots = len(self.conditions) * len(self.pack.tokens)
         capacity = prompt_slots + n_rows * (limit - 1)
-        if len(self.pack.last) > 1:  # such a batch can be halved if its answers run long
+        if n_rows > 1:  # such a batch can be split if its answers run long
             capacity = min(capacity, max(slots, prompt_slots))
         cache = KvCache(self.pack, len(self.conditions), self.n_seeds, capacity, device)
         hidden = self._prefill(cache).repeat_interleave(self.n_seeds, dim=0)
@@ -139,7 +150,6 @@ class _Batch:
                 if not len(live):
                     break
             hidden = self._step(cache, live, answers[:, -1])
-        advance(n_rows)
         return [samples[row] for row in range(n_rows)]
 
     def _ended(self, answers: Tensor, everything: bool) -> dict[int, Sample]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-Tokens = Sequence[int]
+Tokens = list[int]
 Indices = NDArray[np.int64]
 _TILE = 32
 
@@ -58,7 +58,7 @@ def in_batches(
     """
     order = sorted(range(len(prompts)), key=lambda index: prompts[index])
     ordered = [prompts[index] for index in order]
-    new_tokens = [len(b) - shared_length(a, b) for a, b in zip([(), *ordered], ordered, strict=False)]
+    new_tokens = [len(b) - shared_length(a, b) for a, b in zip([[], *ordered], ordered, strict=False)]
     spent = np.cumsum(np.array(new_tokens) + cost_per_prompt)
     start = 0
     while start < len(order):

@@ -53,7 +53,9 @@ def _ranking_finding(best: pd.DataFrame, ranked: dict[str, Any]) -> Finding:
         f"r = {correlation(top['r'])} over {top['n']:,} words, where the best candidate on shuffled ratings stays "
         f"under {correlation(top['null_p95'])} in 95% of shuffles."
     )
-    if others := [f"{row.dimension} ({correlation(row.r)})" for row in above.itertuples() if row.Index != top.name]:
+    if others := [
+        f"{row['dimension']} ({correlation(row['r'])})" for index, row in above.iterrows() if index != top.name
+    ]:
         detail += f" Also above chance: {some_of(others, 16)}."
     if len(above) and len(at_chance):
         detail += f" No better than chance: {some_of(at_chance['dimension'], 16)}."

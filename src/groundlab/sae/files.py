@@ -84,7 +84,7 @@ def _convert_release(release: str, sae_id: str, folder: Path) -> None:
     except (ValueError, OSError) as error:
         reason = " ".join(str(error).split())[:300]
         raise GroundlabError(
-            f"SAELens could not fetch {sae_id} of {release} ({reason}). Check both names, or set `sae.path` to a folder."
+            f"SAELens could not fetch {sae_id} of {release} ({reason}). Check both names, or set `sae.path`."
         ) from None
     with atomically(folder) as partial:
         sae.save_model(partial)

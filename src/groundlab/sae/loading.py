@@ -1,5 +1,6 @@
 """Load an SAE's weights."""
 
+import warnings
 from pathlib import Path
 
 import torch
@@ -25,7 +26,10 @@ def read_sae(files: SaeFiles, layer: int | None, device: str) -> Sae:
     from sae_lens import SAE
 
     try:
-        module = SAE.load_from_disk(str(files.weights.parent), device=target, dtype="float32").requires_grad_(False)
+        # SAELens warns that some SAEs need a centred residual stream. `centres` below sees to that.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"\s*This SAE has non-empty model_from_pretrained_kwargs")
+            module = SAE.load_from_disk(str(files.weights.parent), device=target, dtype="float32").requires_grad_(False)
     except (KeyError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:200]
         raise GroundlabError(

@@ -58,7 +58,7 @@ def cut_into_contexts(model: Model, texts: Iterable[str], n_tokens: int) -> list
 
 def train_saes(
     model: Model,
-    contexts: Sequence[Sequence[int]],
+    contexts: Sequence[list[int]],
     folders: Mapping[int, Path],
     *,
     width: int,

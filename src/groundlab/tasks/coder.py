@@ -5,8 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, get_args
 
-import numpy as np
-
 from groundlab.config import Category, CoderConfig
 from groundlab.errors import GroundlabError
 from groundlab.store.cache import load_arrays
