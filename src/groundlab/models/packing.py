@@ -50,7 +50,7 @@ def pack(prompts: Sequence[Tokens]) -> Pack:
 
 
 def in_batches(
-    prompts: Sequence[Tokens], work: Callable[[list[int]], None], budget: int, cost_per_prompt: int = 1
+    prompts: Sequence[Tokens], work: Callable[[list[int]], None], budget: float, cost_per_prompt: int = 1
 ) -> None:
     """Call `work` on the indices of sorted prompts, about `budget` packed tokens at a time.
 
@@ -72,4 +72,4 @@ def in_batches(
         except torch.OutOfMemoryError:
             if stop - start == 1:
                 raise
-            budget = max(1, int(spent[stop - 1] - spent[start]) // 2)
+            budget = (spent[stop - 1] - spent[start]) / 2  # may fall below 1, so that even equal prompts part
