@@ -33,13 +33,18 @@ def isolate(request, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GROUNDLAB_CACHE", str(tmp_path_factory.mktemp("cache")))
     attempts = []
 
-    def refuse(*address, **_options):
-        attempts.append(address)
-        raise OSError("tests have no network")
+    look_up = socket.getaddrinfo
+
+    def only_loopback(host, *rest, **options):
+        if host != "127.0.0.1":
+            attempts.append(host)
+            raise OSError("tests have no network")
+        return look_up(host, *rest, **options)
 
     if not request.node.get_closest_marker("data"):
-        monkeypatch.setattr(socket.socket, "connect", refuse)
-        monkeypatch.setattr(socket, "getaddrinfo", refuse)
+        monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
     yield
     assert not attempts
 

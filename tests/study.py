@@ -18,7 +18,9 @@ layers = [1, 3]
 norms = "norms.csv"
 corpus = "corpus.jsonl"
 sae.path = "saes/layer_{layer}"
-ranking.permutations = 100
+sae.require_fit = false  # the SAEs are random
+evidence.permutations = 100
+evidence.controls = ["length"]
 ranking.prompts = [{ user = "Say {word}", prefill = "{word}:" }, { prefill = "On {word}" }]
 
 [steering]

@@ -59,7 +59,6 @@ def test_paths_start_from_the_files_folder(tmp_path):
         ({"layers": "9-3"}, "not a list of layers"),
         ({"steering.stop": "("}, "not a regular expression"),
         ({"steering.prompt.prefill": "{word}: "}, "ends in a space"),
-        ({"steering.components.social": {"dimensions": ["social"], "target": "people"}}, "'sensorimotor'"),
     ],
 )
 def test_mistakes_are_named(overrides, message):

@@ -112,13 +112,13 @@ def plain_greedy(model, prompt, n_tokens, **options):
 class LengthCoder:
     """A coder that needs no download."""
 
-    key = "length"
+    key, categories = "length", ("sensorimotor", "internal", "social", "verbal")
 
     def check(self):
         pass
 
     def code(self, pairs):
-        return [("sensorimotor", "internal", "social", "verbal")[len(text) % 4] for _, text in pairs]
+        return [self.categories[len(text) % 4] for _, text in pairs]
 
 
 def make_talkative(hf):

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -13,10 +13,9 @@ from groundlab.errors import GroundlabError, some_of
 from groundlab.paths import bundled, read_text
 
 Count = Annotated[int, Field(ge=1)]
-Category = Literal["sensorimotor", "internal", "social", "verbal"]
 
 # Settings that may name a file. A relative path in a TOML file starts from that file's folder.
-_PATH_KEYS = {"model", "norms", "corpus", "path", "words", "user_file", "encoder"}
+_PATH_KEYS = {"model", "norms", "corpus", "path", "words", "user_file", "encoder", "controls_file", "dataset"}
 
 
 def dimension_name(name: str) -> str:
@@ -36,6 +35,9 @@ class Section(BaseModel):
                 remedy = f"Did you mean {close[0]!r}?" if close else f"Use one of {', '.join(cls.model_fields)}."
                 raise ValueError(f"unknown key {key!r}. {remedy}")
         return given
+
+
+AnySection = TypeVar("AnySection", bound=Section)
 
 
 class Prompt(Section):
@@ -71,6 +73,7 @@ class SaeConfig(Section):
     id: str | None = None
     path: str | None = None
     train: SaeTraining | None = None
+    require_fit: bool = True
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -96,12 +99,48 @@ class RankingConfig(Section):
         Prompt(user="What is typical of '{word}'? Reply with four short properties.", prefill=_PREFILL),
         Prompt(user="Which four words does '{word}' make you think of?", prefill="Word: {word}\nWords:"),
     ]
+
+
+class EvidenceConfig(Section):
     permutations: Annotated[int, Field(ge=100, le=100_000)] = 1000
+    controls: list[str] | None = None  # by default, concreteness or the nearest thing to it
+    controls_file: str | None = None
+    max_words: Annotated[int, Field(ge=20, le=5000)] = 1500  # for the baselines
+
+    @field_validator("controls", mode="before")
+    @classmethod
+    def _split(cls, names: Any) -> Any:
+        return names.split(",") if isinstance(names, str) else names
+
+
+class ChatConfig(Section):
+    """A local model or, with `base_url`, one behind an OpenAI-compatible endpoint."""
+
+    model: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+
+    @model_validator(mode="after")
+    def _holds_no_key(self) -> Self:
+        """Settings are written to the manifest."""
+        if self.base_url is not None and not re.fullmatch(r"https?://[^@?#\s]+", self.base_url):
+            raise ValueError("`base_url` must be a plain http(s) address, with no password or query.")
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Z][A-Z0-9_]*", self.api_key_env):
+            raise ValueError("`api_key_env` takes the NAME of an environment variable, not the key itself.")
+        return self
+
+
+class MeaningConfig(Section):
+    texts: Annotated[int, Field(ge=1, le=1_000_000)] = 5000
+    dataset: str | None = None  # by default, the cloze corpus
+    column: str = "text"
+    subset: str | None = None
+    labeller: ChatConfig | None = None
 
 
 class Component(Section):
     dimensions: list[str]
-    target: Category
+    target: str
 
     @field_validator("dimensions")
     @classmethod
@@ -120,6 +159,8 @@ class SteeringConfig(Section):
     max_new_tokens: Count = 64
     temperature: Annotated[float, Field(ge=0)] = 1.0
     stop: str | None = None
+    labels: list[str] = []  # what stands before the list, besides the English "Properties:"
+    headings: list[str] = []  # what stands before the cue, besides "Word:"
     dose: float = 2.0
     doses: dict[str, dict[int, float]] = {}  # exceptions to `dose`, by the SAE's name and the feature's index
     random_directions: Annotated[int, Field(ge=0, le=1000)] = 10
@@ -148,6 +189,8 @@ class SteeringConfig(Section):
 
 class CoderConfig(Section):
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # or a folder that holds a copy
+    chat: ChatConfig | None = None  # codes in place of the local coder
+    categories: Annotated[dict[str, str], Field(min_length=2)] | None = None  # names and descriptions, for `chat`
 
 
 class Config(Section):
@@ -162,6 +205,8 @@ class Config(Section):
     sae: SaeConfig
     candidates: CandidatesConfig = CandidatesConfig()
     ranking: RankingConfig = RankingConfig()
+    evidence: EvidenceConfig = EvidenceConfig()
+    meaning: MeaningConfig = MeaningConfig()
     steering: SteeringConfig = SteeringConfig()
     coder: CoderConfig = CoderConfig()
 
@@ -196,13 +241,17 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
         for key in reversed(dotted.split(".")):
             value = {key: value}
         settings = _merge(settings, _anchor_paths(value, Path()))
+    return validated(Config, settings, f"the settings of {source}")
+
+
+def validated(section: type[AnySection], settings: Mapping[str, Any], place: str) -> AnySection:
     try:
-        return Config.model_validate(settings)
+        return section.model_validate(dict(settings))
     except ValidationError as invalid:
         error = invalid.errors()[0]
         where = ".".join(map(str, error["loc"]))
         problem = error["msg"].removeprefix("Value error, ")
-        raise GroundlabError(f"In the settings of {source}{f', at {where}' if where else ''}: {problem}") from None
+        raise GroundlabError(f"In {place}{f', at {where}' if where else ''}: {problem}") from None
 
 
 def parse_override(assignment: str) -> tuple[str, Any]:
@@ -253,5 +302,9 @@ def _anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
         return value
     path = folder / Path(value).expanduser()
     # A registered name such as `demo` must not turn into a run folder that happens to be called so.
-    is_path = path.is_file() if key in ("norms", "words") else key == "path" or (path.exists() and value != "")
+    is_path = (
+        path.is_file()
+        if key in ("norms", "words", "controls_file")
+        else key == "path" or (path.exists() and value != "")
+    )
     return str(path.resolve()) if is_path else str(value)

@@ -25,6 +25,25 @@ BEST = {
     "time": (29, 2931, 0.385098),
 }
 
+# From an independent implementation, as means over ten seeds: held-out r and its SD between seeds, the chance level,
+# the partial r given visual form, and ridge with its SD.
+EVIDENCE = {
+    "emotion": (0.6456, 0.0008, 0.1399, 0.601415, 0.8743, 0.0029),
+    "polarity": (0.477, 0.0005, 0.1435, 0.367874, 0.774, 0.0057),
+    "social": (0.5086, 0.0063, 0.1352, 0.394403, 0.8682, 0.0024),
+    "moral": (0.5646, 0.0005, 0.1357, 0.381009, 0.8726, 0.0022),
+    "motion_self": (0.3914, 0.0273, 0.14, 0.278616, 0.752, 0.0022),
+    "thought": (0.5358, 0.0003, 0.1223, 0.247978, 0.9019, 0.0016),
+    "color": (0.466, 0.0118, 0.1546, 0.263133, 0.8301, 0.0035),
+    "taste_smell": (0.5737, 0.0013, 0.1592, 0.556595, 0.8908, 0.0042),
+    "tactile": (0.4848, 0.0065, 0.1341, 0.199544, 0.8549, 0.0019),
+    "visual_form": (0.5731, 0.0005, 0.1203, float("nan"), 0.9214, 0.0017),
+    "auditory": (0.4171, 0.0009, 0.1463, 0.429778, 0.7964, 0.0046),
+    "space": (0.2256, 0.0159, 0.13, 0.264191, 0.6568, 0.0063),
+    "quantity": (0.3241, 0.0013, 0.139, 0.314601, 0.7451, 0.0052),
+    "time": (0.3451, 0.0094, 0.1337, 0.1085, 0.8257, 0.0044),
+}
+
 
 @pytest.fixture
 def groundlab(monkeypatch, capsys):
@@ -45,6 +64,17 @@ def test_run_then_rank_then_cloze_check(groundlab, tmp_path):
     assert (tmp_path / "again/ranking.csv").read_text() == (tmp_path / "run/ranking.csv").read_text()
     _, printed, _ = groundlab("cloze", "check", tmp_path / "corpus.jsonl", "--model", tmp_path / "model")
     assert "median_rank" in printed and "48 sentences for 12 nouns" in printed
+
+
+def test_sae_check_and_the_cloze_builders(groundlab, tmp_path):
+    status, printed, _ = groundlab("sae", "check", study.write_study(tmp_path), "--out", tmp_path / "run")
+    assert status == 0 and "loss_recovered" in printed and printed.count("False") == 2
+    nouns = tmp_path / "nouns.csv"
+    groundlab("cloze", "select", "--norms", "demo", "--category", "food: gustatory > 4", "--size", 3, "--out", nouns)
+    assert pd.read_csv(nouns)["category"].tolist() == ["food"] * 3
+    options = ["--nouns", nouns, "--out", tmp_path / "new.jsonl", "--sentences", 1, "--attempts", 1]
+    status, _, error = groundlab("cloze", "write", "--model", tmp_path / "model", *options)
+    assert status == 2 and "fewer than 1 valid sentences" in error
 
 
 def test_a_trained_sae_goes_into_a_run(groundlab, tmp_path):
@@ -101,4 +131,13 @@ def test_rank_reproduces_the_gemma_results(groundlab, authors_activations, tmp_p
     assert len(ranking) == 2569 * 14
     for row in ranking[ranking["rank"] == 1].itertuples():
         assert (row.layer, row.feature, row.r) == pytest.approx(BEST[row.dimension], abs=1e-6)
-    assert pd.read_csv(tmp_path / "best_features.csv")["null_p95"].mean() == pytest.approx(0.138, abs=0.005)
+    evidence = pd.read_csv(tmp_path / "evidence.csv")
+    for row in evidence.itertuples():
+        held_out, held_out_sd, null, partial, ridge, ridge_sd = EVIDENCE[row.dimension]
+        assert row.heldout_r == pytest.approx(held_out, abs=max(0.01, 3 * held_out_sd))
+        assert row.ridge_r == pytest.approx(ridge, abs=max(0.01, 3 * ridge_sd))
+        assert row.null_p95 == pytest.approx(null, abs=0.01)
+        assert row.partial_r == pytest.approx(partial, abs=1e-6, nan_ok=True)
+    assert evidence[["heldout_r", "null_p95", "ridge_r"]].mean().tolist() == pytest.approx(
+        [0.467, 0.138, 0.826], abs=0.015
+    )

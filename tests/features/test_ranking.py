@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.stats import pearsonr
 
 import groundlab as gl
-from groundlab.features.ranking import best_features, chance_levels, rank_features, shared_ratings
+from groundlab.features.ranking import rank_features, shared_ratings
 from groundlab.store.activations import Activations
 
 WORDS = [f"w{number}" for number in range(40)]
@@ -41,16 +41,6 @@ def test_scores_equal_scipys_whatever_is_missing_constant_or_reordered(seed):
             [*expected, np.mean(expected), rated.sum()], abs=1e-9
         )
     assert all(table["r"].is_monotonic_decreasing for _, table in ranking.groupby("dimension"))
-
-
-def test_chance_is_beaten_by_a_planted_feature_and_by_one_in_twenty_others():
-    dense, ratings, candidates = random_case(0, n_features=50, n_dimensions=400)
-    dense[1, :, :, 7], dense[0, :, :, 3] = ratings["d0"], 9 - ratings["d0"]
-    chance = chance_levels(stored(dense), ratings, candidates, 500, seed=0)
-    best = best_features(rank_features(stored(dense), ratings, candidates), chance)
-    planted = best.loc[0, ["layer", "feature", "p_fwe", "negative_layer", "negative_feature", "negative_r"]]
-    assert planted.tolist() == pytest.approx([4, 7, 1 / 501, 9, 3, -1])
-    assert 0.02 < (best["p_fwe"][1:] < 0.05).mean() < 0.08
 
 
 def test_undefined_dimensions_are_dropped_and_foreign_norms_refused():

@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -190,8 +191,25 @@ def test_steered_residuals_never_reach_the_cache(config, tmp_path, clamp):
         lab.rank()
 
 
-def test_the_english_coder_is_not_applied_to_other_languages(config, tmp_path):
-    assert "English only" in gl.Lab.from_config(config, tmp_path, {"language": "de"}).run().read_text()
+def test_a_stored_run_gives_the_same_evidence_and_baselines(config, finished, tmp_path):
+    rank_stored(finished, config.parent / "norms.csv", tmp_path, controls=["length"])
+    assert (tmp_path / "baselines.csv").read_text() == (finished / "baselines.csv").read_text()
+    ours, again = (pd.read_csv(run / "evidence.csv") for run in (finished, tmp_path))
+    columns = ["r", "heldout_r", "partial_r", "ridge_r"]
+    pd.testing.assert_frame_equal(ours[columns], again[columns])
+    best = pd.read_csv(finished / "baselines.csv").query("method == 'best_1' and layer != layer")
+    np.testing.assert_allclose(best["heldout_r"], ours["heldout_r"])
+
+
+def test_python_and_the_run_folder_describe_a_feature_alike(config, out):
+    lab = make_lab(config, out)
+    feature = lab.top_feature("color")
+    about = lab.describe(feature)
+    assert about in json.loads((out / "features.json").read_text())
+    assert about["top_nouns"][0]["activation"] == feature.dose_unit
+    (top, *_), model = about["top_sentences"], lab.model
+    plain = plain_activations(model, [top["prefix"]], feature.layer, tiny.sae_weights(feature.layer))
+    assert top["activation"] == pytest.approx(plain.loc[0, feature.index], rel=1e-4)
 
 
 def test_mistakes_show_before_the_model_loads_and_lose_nothing(config, out, tmp_path):
@@ -227,7 +245,7 @@ def test_the_report_stands_alone_and_text_stays_text(finished):
     page = (finished / "report.html").read_text()
     assert "&lt;b&gt;size&lt;/b&gt;" in page and "&lt;script&gt;" in page
     assert not any(markup in page for markup in ("<script", "<b>", "http://", "https://"))
-    assert page.index("Findings") < page.index("<img") and page.count("<img") == 6
+    assert page.index("Findings") < page.index("<img") and page.count("<img") > 7
 
 
 def test_the_core_runs_without_the_optional_libraries(config, tmp_path):
@@ -250,13 +268,17 @@ def test_the_gemma_preset_runs_whole_on_files_in_the_real_layouts(request, data,
     tiny.save_model(add_repo("google/gemma-3-4b-it"), hf.bfloat16())
     scope = add_repo("google/gemma-scope-2-4b-it")
     for layer in (9, 17, 22, 29):
-        tiny.save_gemma_scope(scope / f"resid_post/layer_{layer}_width_16k_l0_medium", layer, n_features=480)
+        tiny.save_gemma_scope(scope / f"resid_post/layer_{layer}_width_16k_l0_medium", layer, n_features=740)
     (tmp_path / "cues.txt").write_text("hope\nluck\n")
     # A token is a byte here, so the inputs are cut down to keep the test short. The settings are the preset's.
     gl.load_norms("troche")[:20].to_csv(tmp_path / "norms.csv")
     smaller = {"norms": tmp_path / "norms.csv", "corpus": study.write_corpus(tmp_path / "corpus.jsonl")}
     smaller |= {"steering.words": tmp_path / "cues.txt", "steering.max_new_tokens": 6, "steering.random_directions": 1}
-    lab = gl.Lab.from_config("gemma-3-4b", tmp_path / "run", smaller | {"coder.encoder": encoder, "dtype": "float32"})
+    lab = gl.Lab.from_config(
+        "gemma-3-4b",
+        tmp_path / "run",
+        smaller | {"coder.encoder": encoder, "dtype": "float32", "sae.require_fit": False},
+    )
     run = lab.run().parent
 
     steering = pd.read_csv(run / "steering.csv").query("kind == 'clamp' and category == target")
@@ -268,6 +290,17 @@ def test_the_gemma_preset_runs_whole_on_files_in_the_real_layouts(request, data,
         "magnitude": "verbal",
     }
     assert set(steering["n_answers"]) == {20}
+    comparison = runpy.run_path(Path(__file__).parents[2] / "experiments/section_5_3.py")["compare"](lab)
+    papers = comparison[comparison["chosen by"] == "the paper"].set_index("feature")
+    assert papers["published gain"].to_dict() == {
+        "22/193": "+5.3",
+        "29/132": "+4.7",
+        "29/472": "+9.4",
+        "22/166": "+14.7",
+        "29/733": "+1.7",
+    }
+    candidates = {f"{row.layer}/{row.feature}" for row in lab.candidates().itertuples()}
+    assert papers["passed our filter"].tolist() == [name in candidates for name in papers.index]
     activations = load_activations(run / "activations.safetensors")
     word = activations.words[3]
     asked = (
@@ -276,5 +309,5 @@ def test_the_gemma_preset_runs_whole_on_files_in_the_real_layouts(request, data,
         .replace("{word}", word)
     )
     text = f"<start_of_turn>user\n{asked}<end_of_turn>\n<start_of_turn>model\nWord: {word}\nWords:"
-    expected = plain_activations(lab.model, [text], 22, tiny.sae_weights(22, n_features=480))
+    expected = plain_activations(lab.model, [text], 22, tiny.sae_weights(22, n_features=740))
     np.testing.assert_allclose(activations.by_prompt(22)[2][[3]].toarray(), expected, atol=2e-2)

@@ -138,7 +138,7 @@ def test_batches_shrink_when_memory_runs_out(model, monkeypatch):
     read_slots = model_module.read_slots
 
     def short_of_memory(backbone, pack, *rest):
-        if len(pack.last) > 2:
+        if len(pack.last) > 1:
             raise torch.OutOfMemoryError
         return read_slots(backbone, pack, *rest)
 

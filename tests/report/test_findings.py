@@ -7,18 +7,24 @@ from groundlab.store.run import Run
 NAN = float("nan")
 
 
-def make_run(tmp_path, p_values):
+def make_run(tmp_path, verdicts):
     run = Run(tmp_path)
-    run.note(ranked={"undefined_dimensions": []})
-    best = {"dimension": ["taste", "time"], "layer": 1, "feature": 2, "r": [0.5, 0.1], "n": 99, "null_p95": 0.2}
-    run.write_table("best_features.csv", pd.DataFrame(best | {"p_fwe": p_values}))
+    run.note(corpus=None)
+    evidence = pd.DataFrame(
+        {"dimension": ["taste", "time"], "verdict": verdicts, "r": [0.5, 0.3], "controls": "length"}
+    )
+    numbers = ("layer", "feature", "n", "null_p95", "heldout_r", "heldout_low", "heldout_high", "heldout_partial_r")
+    run.write_table("evidence.csv", evidence.assign(**dict.fromkeys(numbers, 1)))
+    run.write_table("baselines.csv", pd.DataFrame(columns=["dimension", "method", "layer", "heldout_r"]))
     return run
 
 
-def test_dimensions_at_chance_are_called_so(tmp_path):
-    (some,), (none,) = findings(make_run(tmp_path / "a", [0.01, 0.3])), findings(make_run(tmp_path / "b", [0.05, 0.3]))
-    assert "1 of 2 dimensions" in some.headline and "No better than chance: time." in some.detail
-    assert none.headline.startswith("No feature") and not none.holds
+def test_each_verdict_is_put_into_words(tmp_path):
+    holds, chance = findings(make_run(tmp_path / "a", ["holds", "chance"]))
+    assert "1 of 2 dimensions" in holds.headline and "taste" in holds.detail and "time" not in holds.detail
+    assert chance.headline.startswith("No better than chance") and "time (.300)" in chance.detail
+    none, confounded, undefined = findings(make_run(tmp_path / "b", ["confounded", "undefined"]))
+    assert none.headline.startswith("No feature") and "taste" in confounded.detail and "time" in undefined.detail
 
 
 @pytest.mark.parametrize(
@@ -36,7 +42,7 @@ def test_dimensions_at_chance_are_called_so(tmp_path):
 def test_a_clamp_is_said_to_work_only_when_it_beats_its_controls(
     tmp_path, low, high, over_random_low, best_random, words
 ):
-    run = make_run(tmp_path, [0.01, 0.01])
+    run = make_run(tmp_path, ["holds", "holds"])
     clamp = {"condition": "sensory", "kind": "clamp", "target": "social", "category": "social", "dimension": "taste"}
     clamp |= {
         "layer": 1,

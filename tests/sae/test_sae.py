@@ -70,7 +70,7 @@ def test_a_release_trained_on_centred_block_inputs_is_converted_once(monkeypatch
 def test_an_sae_that_rescales_its_input_cannot_be_clamped(tmp_path):
     random_saelens("Standard", normalize_activations="layer_norm").save_model(tmp_path)
     with pytest.raises(gl.GroundlabError, match="normalises"):
-        gl.load_sae(tmp_path).feature(0)
+        gl.Clamp(gl.load_sae(tmp_path).feature(0), value=1)
 
 
 def test_gemma_scope_loads_by_name_offline_and_its_releases_stay_apart(hub_cache):

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from groundlab.errors import GroundlabError
+from groundlab.errors import GroundlabError, some_of
+from groundlab.store.files import write_text
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from groundlab.lab import Lab
 
 
 def _group(description: str) -> typer.Typer:
@@ -24,8 +27,8 @@ def _group(description: str) -> typer.Typer:
 
 
 app = _group("Find the SAE features that track human word norms, and test whether they drive what a model says.")
-sae = _group("Train sparse autoencoders.")
-cloze = _group("Check cloze corpora.")
+sae = _group("Train and check sparse autoencoders.")
+cloze = _group("Build and check cloze corpora.")
 app.add_typer(sae, name="sae")
 app.add_typer(cloze, name="cloze")
 
@@ -35,19 +38,25 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda:1 and so on.")]
 Seed = Annotated[int, typer.Option(min=0)]
 
 
-@app.command()
-def run(
-    config: Annotated[str, typer.Argument(help="A preset, such as demo or gemma-3-4b, or a TOML file.")],
-    out: Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/CONFIG]")] = None,
-    set_: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
-) -> None:
-    """Filter SAE features, rank them against norms, clamp the best, and write a report."""
+Preset = Annotated[str, typer.Argument(help="A preset, such as demo or gemma-3-4b, or a TOML file.")]
+LabFolder = Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/CONFIG]")]
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
+Language = Annotated[str, typer.Option(help="The words' language, as a code. Only English loses its capitals.")]
+
+
+def _open_lab(config: str, out: Path | None, overrides: list[str] | None) -> "Lab":
     from groundlab.config import load_config, parse_override
 
-    settings = load_config(config, dict(map(parse_override, set_ or [])))
+    settings = load_config(config, dict(map(parse_override, overrides or [])))
     from groundlab.lab import Lab
 
-    _print_findings(Lab(settings, out or Path("runs", Path(config).stem)).run().parent)
+    return Lab(settings, out or Path("runs", Path(config).stem))
+
+
+@app.command()
+def run(config: Preset, out: LabFolder = None, set_: Overrides = None) -> None:
+    """Filter SAE features, rank them against norms, clamp the best, and write a report."""
+    _print_findings(_open_lab(config, out, set_).run().parent)
 
 
 @app.command()
@@ -55,13 +64,18 @@ def rank(
     activations: Annotated[Path, typer.Option(help="A run, or a folder of prompt*.json files.")],
     norms: Annotated[str, typer.Option(help="troche, harpaintner, demo, or a table of your own.")],
     out: Out,
+    controls: Annotated[
+        str | None, typer.Option(help="Columns of the norms, or length, frequency, concreteness.")
+    ] = None,
+    controls_file: Annotated[str | None, typer.Option(help="A table of further controls.")] = None,
     language: Annotated[str | None, typer.Option(help="Words keep their capitals unless this is en.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Rank stored activations against norms. Needs no model."""
     from groundlab.lab import rank_stored
 
-    rank_stored(activations, norms, out, language=language, seed=seed)
+    names = None if controls is None else [name for name in controls.split(",") if name]
+    rank_stored(activations, norms, out, controls=names, controls_file=controls_file, language=language, seed=seed)
     _print_findings(out)
 
 
@@ -89,6 +103,63 @@ def train(
     source = {"dataset": dataset, "column": column, "subset": subset}
     _print_table(train_on_dataset(model, parse_layers(layers), out, source, tokens, sizes, dtype=dtype, device=device))
     typer.echo(f"\nTo use them: --set 'sae.path={out}/layer_{{layer}}' --set layers={layers}")
+
+
+@sae.command("check")
+def check_saes(config: Preset, out: LabFolder = None, set_: Overrides = None) -> None:
+    """Measure L0, explained variance, loss recovered and dead features, on the prompts of a run."""
+    health = _open_lab(config, out, set_).health()
+    _print_table(health[["layer", "n_features", "l0", "explained_variance", "loss_recovered", "dead_share", "fits"]])
+
+
+@cloze.command()
+def select(
+    norms: Annotated[str, typer.Option(help="A registered name, or a table of nouns with ratings.")],
+    category: Annotated[list[str], typer.Option(help="A rule such as 'taste: gustatory >= 4, visual < 4'; repeat it.")],
+    out: Annotated[Path, typer.Option(help="A new CSV file.")],
+    size: Annotated[int, typer.Option(min=1, help="Nouns in each category.")] = 20,
+    exclude: Annotated[list[str] | None, typer.Option(help="Norms or lists whose words are to be left out.")] = None,
+    language: Language = "en",
+) -> None:
+    """Pick each category's nouns from norms."""
+    from groundlab.features.authoring import select_nouns
+    from groundlab.norms import load_norms, load_words
+    from groundlab.store.run import table_to_csv
+
+    if out.exists():
+        raise GroundlabError(f"{out} exists, and may hold your edits. Choose another --out.")
+    left_out = [word for source in exclude or [] for word in load_words(source, language)]
+    nouns = select_nouns(load_norms(norms, language), category, size, left_out)
+    write_text(out, table_to_csv(nouns))
+    for name, own in nouns.groupby("category", sort=False):
+        typer.echo(f"{name}: {', '.join(own['noun'])}")
+    typer.echo(f"\nRead {out} and strike any misfits, then run `groundlab cloze write --nouns {out}`.")
+
+
+@cloze.command()
+def write(
+    nouns: Annotated[Path, typer.Option(help="A table with noun, category and, if you like, theme.")],
+    model: Annotated[str, typer.Option(help="A hub name, a folder, or the name at --base-url.")],
+    out: Annotated[Path, typer.Option(help="A .jsonl file. An unfinished one is continued.")],
+    base_url: Annotated[str | None, typer.Option(help="An OpenAI-compatible endpoint.")] = None,
+    api_key_env: Annotated[str | None, typer.Option(help="The environment variable with that endpoint's key.")] = None,
+    sentences: Annotated[int, typer.Option(min=1, max=100, help="For each noun.")] = 10,
+    attempts: Annotated[int, typer.Option(min=1, help="How often to ask about each noun.")] = 5,
+    prompt: Annotated[Path | None, typer.Option(help="Your own request, with {noun}, {theme} and {n}.")] = None,
+    language: Language = "en",
+) -> None:
+    """Have a model write sentences for nouns, and keep the valid ones."""
+    from groundlab.config import ChatConfig, validated
+    from groundlab.lab.corpus import write_corpus
+
+    writer = validated(ChatConfig, {"model": model, "base_url": base_url, "api_key_env": api_key_env}, "the options")
+    counts = write_corpus(nouns, out, writer, sentences, language, prompt, attempts)
+    if short := [f"{noun} ({count})" for noun, count in counts.items() if count < sentences]:
+        raise GroundlabError(
+            f"These nouns have fewer than {sentences} valid sentences: {some_of(short)}. "
+            f"The valid ones are in {out}; run again, with more --attempts or a stronger model, to add to them."
+        )
+    typer.echo(f"{out} has {sum(counts.values()):,} model-written sentences for {len(counts)} nouns.")
 
 
 @cloze.command()

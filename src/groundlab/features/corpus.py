@@ -68,8 +68,9 @@ def cloze_prefix(sentence: str, noun: str) -> str:
     uses = list(re.finditer(whole_word, text, re.IGNORECASE))
     if not uses or uses[-1].end() != len(text):
         raise GroundlabError(f"the sentence does not end in {noun!r}. Make the noun its last word.")
-    if len(uses) > 1:
+    # Where capitals tell words apart, as in German, `leben` does not give `Leben` away.
+    if any(use[0] in (noun, noun.capitalize(), noun.upper()) for use in uses[:-1]):
         raise GroundlabError(f"the sentence gives {noun!r} away before its end. Reword it.")
-    if not (prefix := text[: uses[0].start()].rstrip()):
+    if not (prefix := text[: uses[-1].start()].rstrip()):
         raise GroundlabError(f"nothing comes before {noun!r}. Write a sentence that leads up to it.")
     return prefix

@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import hstack
+from scipy.sparse import csc_array, hstack
 
 from groundlab.errors import GroundlabError, some_of
-from groundlab.stats.correlation import centre_and_scale, null_maxima, unit_columns
+from groundlab.stats.correlation import centre_and_scale, unit_columns
 from groundlab.store.activations import Activations
 
 MIN_WORDS = 3
 
 
-class _Scaled(NamedTuple):
-    """Dimensions that are rated for the same words, scaled so that a product is a correlation."""
+class Rated(NamedTuple):
+    """Dimensions that have ratings for the same words."""
 
     dimensions: list[str]
-    ratings: np.ndarray  # [word, dimension]
-    prompts: list  # for each prompt, sparse [word, feature]
+    rows: np.ndarray  # those words' places among the recorded ones
+    ratings: np.ndarray  # [word, dimension], centred and of unit length
 
 
 def rankable(ratings: pd.DataFrame) -> pd.DataFrame:
@@ -43,11 +43,12 @@ def shared_ratings(activations: Activations, norms: pd.DataFrame) -> pd.DataFram
 
 def rank_features(activations: Activations, ratings: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
     """Every candidate on every dimension, by the mean over prompts of Pearson's r. A constant feature has r = 0."""
-    features = _distinct(candidates)
+    features = distinct_features(candidates)
     tables = {}
-    for scaled in _scale(activations, ratings, features):
-        correlations = np.stack([prompt.T @ scaled.ratings for prompt in scaled.prompts], axis=-1).clip(-1, 1)
-        for index, dimension in enumerate(scaled.dimensions):
+    for rated in rated_alike(activations, ratings):
+        prompts = feature_columns(activations, features, rated.rows)
+        correlations = np.stack([prompt.T @ rated.ratings for prompt in prompts], axis=-1).clip(-1, 1)
+        for index, dimension in enumerate(rated.dimensions):
             by_prompt = correlations[:, index]
             order = np.argsort(-by_prompt.mean(axis=1), kind="stable")
             tables[dimension] = pd.DataFrame(
@@ -57,53 +58,33 @@ def rank_features(activations: Activations, ratings: pd.DataFrame, candidates: p
                     "layer": features["layer"].to_numpy()[order],
                     "feature": features["feature"].to_numpy()[order],
                     "r": by_prompt.mean(axis=1)[order],
-                    "n": len(scaled.ratings),
+                    "n": len(rated.rows),
                     **{f"r_prompt{number}": r[order] for number, r in enumerate(by_prompt.T, 1)},
                 }
             )
     return pd.concat([tables[dimension] for dimension in ratings.columns], ignore_index=True)
 
 
-def chance_levels(
-    activations: Activations, ratings: pd.DataFrame, candidates: pd.DataFrame, n_permutations: int, seed: int
-) -> dict[str, np.ndarray]:
-    """For each dimension, the score of the best of all candidates under each shuffle of the ratings."""
-    levels: dict[str, np.ndarray] = {}
-    for scaled in _scale(activations, ratings, _distinct(candidates)):
-        mean_over_prompts = sum(scaled.prompts[1:], scaled.prompts[0]) / len(scaled.prompts)
-        maxima = null_maxima(mean_over_prompts, scaled.ratings, n_permutations, seed)
-        levels |= dict(zip(scaled.dimensions, maxima, strict=True))
-    return levels
-
-
-def best_features(ranking: pd.DataFrame, chance: dict[str, np.ndarray]) -> pd.DataFrame:
-    """Each dimension's winner beside the chance level, and its strongest negative feature if it has one."""
-    by_dimension = ranking.groupby("dimension", sort=False)
-    best, worst = by_dimension.head(1).drop(columns="rank").reset_index(drop=True), by_dimension.tail(1)
-    nulls = np.stack([chance[dimension] for dimension in best["dimension"]])
-    as_high = nulls >= best["r"].to_numpy()[:, None] - 1e-6  # the null is in float32, and a tie must count
-    best = best.assign(null_p95=np.quantile(nulls, 0.95, axis=1), p_fwe=(1 + as_high.sum(1)) / (1 + nulls.shape[1]))
-    negative = worst[worst["r"] < 0].set_index("dimension")[["layer", "feature", "r"]].add_prefix("negative_")
-    return best.join(negative.astype({"negative_layer": "Int64", "negative_feature": "Int64"}), on="dimension")
-
-
-def _distinct(candidates: pd.DataFrame) -> pd.DataFrame:
+def distinct_features(candidates: pd.DataFrame) -> pd.DataFrame:
     if candidates.empty:
         raise GroundlabError(
             "No feature is a candidate. Lower `candidates.min_nouns`, or check that the SAE fires on these prompts."
         )
-    return candidates[["layer", "feature"]].drop_duplicates().sort_values(["layer", "feature"])
+    return candidates[["layer", "feature"]].drop_duplicates().sort_values(["layer", "feature"], ignore_index=True)
 
 
-def _scale(activations: Activations, ratings: pd.DataFrame, features: pd.DataFrame) -> Iterator[_Scaled]:
-    chosen = {layer: features["feature"][features["layer"] == layer].to_numpy() for layer in features["layer"].unique()}
-    columns = [activations.layers[layer][:, indices] for layer, indices in chosen.items()]
-    matrix, n_words = hstack(columns, format="csr"), len(activations.words)
+def rated_alike(activations: Activations, ratings: pd.DataFrame) -> Iterator[Rated]:
     ratings = ratings.reindex(activations.words)
     alike: dict[bytes, list[str]] = {}
     for dimension, values in ratings.items():
         alike.setdefault(values.notna().to_numpy().tobytes(), []).append(str(dimension))
     for dimensions in alike.values():
-        rated = np.flatnonzero(ratings[dimensions[0]].notna())
-        prompts = [unit_columns(matrix[prompt * n_words + rated]) for prompt in range(activations.n_prompts)]
-        yield _Scaled(dimensions, centre_and_scale(ratings[dimensions].to_numpy(float)[rated]), prompts)
+        rows = np.flatnonzero(ratings[dimensions[0]].notna())
+        yield Rated(dimensions, rows, centre_and_scale(ratings[dimensions].to_numpy(float)[rows]))
+
+
+def feature_columns(activations: Activations, features: pd.DataFrame, rows: np.ndarray) -> list[csc_array]:
+    """For each prompt, [word, feature], scaled so that its product with a `Rated`'s ratings is a correlation."""
+    chosen = {layer: features["feature"][features["layer"] == layer].to_numpy() for layer in features["layer"].unique()}
+    matrix = hstack([activations.layers[layer][:, indices] for layer, indices in chosen.items()], format="csr")
+    return [unit_columns(matrix[prompt * len(activations.words) + rows]) for prompt in range(activations.n_prompts)]

@@ -1,17 +1,21 @@
-"""The ranking stage, on fresh activations or on stored ones."""
+"""The ranking and the evidence for it, on fresh activations or on stored ones."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from groundlab.config import RankingConfig
+from groundlab.config import EvidenceConfig
 from groundlab.errors import GroundlabError
+from groundlab.features.baselines import Residuals, compare_baselines
 from groundlab.features.candidates import firing_under_every_prompt
-from groundlab.features.ranking import best_features, chance_levels, rank_features, shared_ratings
+from groundlab.features.evidence import weigh_evidence
+from groundlab.features.ranking import rank_features, shared_ratings
+from groundlab.lab.inputs import describe_norms, is_corpus_noun
 from groundlab.norms import load_norms
-from groundlab.norms.registry import NORMS
+from groundlab.norms.controls import load_controls
+from groundlab.progress import progress_bar
 from groundlab.store.activations import (
     Activations,
     find_prompt_files,
@@ -19,54 +23,87 @@ from groundlab.store.activations import (
     read_prompt_files,
     save_activations,
 )
+from groundlab.store.cache import ResidualCache, load_arrays
 from groundlab.store.keys import digest, file_sha256
 from groundlab.store.run import Run
 
-
-def describe_norms(source: str | Path, norms: pd.DataFrame) -> dict[str, Any]:
-    known = NORMS.get(str(source))
-    credit = {"citation": known.citation, "licence": known.licence} if known else {}
-    return {"name": str(source), "hash": digest(norms.to_csv()), **credit}
-
-
-def is_corpus_noun(words: pd.Index, nouns: Collection[str], language: str) -> Any:
-    """English norms are read in lower case, whatever the corpus's spelling."""
-    return words.str.lower().isin({noun.lower() for noun in nouns}) if language == "en" else words.isin(nouns)
+RESIDUAL_INDEX = "residual_index.safetensors"
+_WHOLE_NUMBERS = ("layer", "feature", "n", "n_controlled", "n_firing", "negative_layer", "negative_feature")
 
 
 def publish_ranking(
-    run: Run,
-    activations: Activations,
-    candidates: pd.DataFrame,
-    norms: pd.DataFrame,
-    n_corpus_nouns: int,
-    permutations: int,
-    seed: int,
+    run: Run, activations: Activations, candidates: pd.DataFrame, norms: pd.DataFrame, n_corpus_nouns: int
 ) -> pd.DataFrame:
     ratings = shared_ratings(activations, norms)
     ranking = rank_features(activations, ratings, candidates)
-    chance = chance_levels(activations, ratings, candidates, permutations, seed)
     save_activations(run.folder / "activations.safetensors", activations)
     run.write_table("candidates.csv", candidates)
     long = pd.concat({name: ratings[name].dropna() for name in ratings}, names=["dimension", "word"])
     run.write_table("ratings.csv", long.reset_index(name="rating"))
     run.write_table("ranking.csv", ranking)
-    run.write_table("best_features.csv", best_features(ranking, chance))
-    run.note(
-        ranked={
-            "words_in_norms": len(norms),
-            "corpus_nouns_left_out": n_corpus_nouns,
-            "words": len(ratings),
-            "prompts": activations.n_prompts,
-            "permutations": permutations,
-            "undefined_dimensions": [name for name in norms if name not in ratings],
-        }
-    )
+    counts = {"words_in_norms": len(norms), "corpus_nouns_left_out": n_corpus_nouns, "words": len(ratings)}
+    run.note(ranked=counts | {"prompts": activations.n_prompts})
     return ranking
 
 
+def publish_evidence(
+    run: Run,
+    activations: Activations,
+    ranking: pd.DataFrame,
+    norms: pd.DataFrame,
+    controls: pd.DataFrame,
+    residuals: Callable[[int], Residuals] | None,
+    settings: EvidenceConfig,
+) -> None:
+    """Write evidence.csv and baselines.csv. Each is cached under all that the manifest says of its inputs."""
+    manifest, seed = run.manifest, run.manifest["seed"]
+    sources = [manifest.get(name) for name in ("activations", "model", "saes", "corpus", "prompts_hash", "norms")]
+    key = digest(sources, seed, manifest["libraries"]["groundlab"])
+
+    def evidence() -> dict:
+        with progress_bar("Weighing the evidence", 1):
+            table = weigh_evidence(activations, norms, ranking, controls, settings.permutations, seed)
+        return table.astype(object).to_dict("list")
+
+    def baselines() -> dict:
+        with progress_bar("Comparing with baselines", 1) as advance:
+            ratings = shared_ratings(activations, norms)
+            table = compare_baselines(activations, ratings, ranking, residuals, settings.max_words, seed, advance)
+        return table.astype(object).to_dict("list")
+
+    found = pd.DataFrame(run.cache.json("evidence", (key, manifest["controls"], settings.permutations), evidence))
+    others = pd.DataFrame(run.cache.json("baselines", (key, settings.max_words, residuals is None), baselines))
+    ridge = others[(others["method"] == "ridge_features") & others["layer"].isna()]
+    found["ridge_r"] = found["dimension"].map(dict(zip(ridge["dimension"], ridge["heldout_r"], strict=True)))
+    run.write_table("baselines.csv", others.astype({"layer": "Int64"}))
+    run.write_table("evidence.csv", found.astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64")))
+    run.note(permutations=settings.permutations)
+
+
+def stored_residuals(run: Run, activations: Activations) -> Callable[[int], Residuals] | None:
+    """A reader of the residuals behind a run's activations, if its cache still has them."""
+    if not run.has(RESIDUAL_INDEX):
+        return None
+    index, store = load_arrays(run.folder / RESIDUAL_INDEX), ResidualCache(run.cache, run.manifest["model"])
+    if any(store.lacks(layer, index["ids"]).any() for layer in activations.layers):
+        return None
+
+    def read(layer: int) -> Residuals:
+        by_prompt = np.stack(np.split(store.get(layer, index["ids"]), activations.n_prompts))
+        return Residuals(by_prompt, index.get(f"{layer}.directions"))
+
+    return read
+
+
 def rank_stored(
-    activations: str | Path, norms: str | Path, out: str | Path, *, language: str | None = None, seed: int = 0
+    activations: str | Path,
+    norms: str | Path,
+    out: str | Path,
+    *,
+    controls: Sequence[str] | None = None,
+    controls_file: str | Path | None = None,
+    language: str | None = None,
+    seed: int = 0,
 ) -> pd.DataFrame:
     """Rank the features of a run, or of a folder of prompt*.json files, against any norms. No model is needed."""
     from groundlab.report import write_report
@@ -79,6 +116,9 @@ def rank_stored(
     about = origin.manifest if origin else {}
     language = language or about.get("language", "en")
     table = load_norms(norms, language)
+    names, extra = None if controls is None else list(controls), str(controls_file) if controls_file else None
+    settings = EvidenceConfig(controls=names, controls_file=extra)
+    control_table = load_controls(table, settings, language)
     if origin is None:
         files = find_prompt_files(source)
         stored = read_prompt_files(files)
@@ -90,14 +130,15 @@ def rank_stored(
         raise GroundlabError(f"The run {source} stopped before its ranking. Finish it with `groundlab run`.")
     shared_ratings(stored, table)  # refuse before an earlier result is withdrawn
 
-    carried = {key: about.get(key) for key in ("model", "saes", "corpus")}
-    hashes = {file.name: file_sha256(file) for file in files}
-    settings = {"activations": {"path": str(source), "sha256": hashes}, "norms": describe_norms(norms, table)}
-    run.describe("rank", settings | carried | {"language": language, "seed": seed})
+    inputs = {key: about.get(key) for key in ("model", "saes", "corpus")} | describe_norms(norms, table, control_table)
+    inputs["activations"] = {"path": str(source), "sha256": {file.name: file_sha256(file) for file in files}}
+    run.describe("rank", inputs | {"language": language, "seed": seed})
     if origin and origin.has("layers.csv"):
         run.write_table("layers.csv", origin.read_table("layers.csv"))
     n_left_out = int(is_corpus_noun(table.index, (about.get("corpus") or {}).get("nouns", []), language).sum())
-    ranking = publish_ranking(run, stored, candidates, table, n_left_out, RankingConfig().permutations, seed)
+    ranking = publish_ranking(run, stored, candidates, table, n_left_out)
+    residuals = stored_residuals(origin, stored) if origin else None
+    publish_evidence(run, stored, ranking, table, control_table, residuals, settings)
     run.note(steering_unavailable="stored activations can be ranked, but steering needs the model")
     write_report(run)
     return ranking

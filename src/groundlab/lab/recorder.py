@@ -26,6 +26,7 @@ class Encoding(NamedTuple):
     matrix: csr_array
     l0: float
     explained_variance: float
+    fired: np.ndarray  # for each feature, whether it fired on any prompt
 
 
 class Recorder:
@@ -95,19 +96,22 @@ class Recorder:
         inputs = digest(self.identity, turns, reduce_key)
         keys = {layer: (inputs, layer, files.name, files.revision) for layer, files in saes.items()}
         todo = [layer for layer in saes if not self.cache.has_arrays("activations", keys[layer])]
-        ids = self.record(turns, todo, f"Recording {what}")
+        ids = self.record(turns, todo, f"Recording {what}") if todo else np.empty(0)
 
         def compute(layer: int) -> Arrays:
             import torch
 
             resid = torch.from_numpy(self._residuals.get(layer, ids))
             matrix, *fit = self.load_sae(saes[layer], layer).encode_sparse(resid)
+            fired = np.bincount(matrix.indices, minlength=matrix.shape[1]) > 0
             advance(1)
-            return sparse_to_arrays(reduce(matrix)) | {"fit": np.array(fit)}
+            return sparse_to_arrays(reduce(matrix)) | {"fit": np.array(fit), "fired": fired}
 
         with progress_bar(f"Encoding {what}" if todo else None, len(todo)) as advance:
             stored = {layer: self.cache.arrays("activations", keys[layer], partial(compute, layer)) for layer in saes}
-        return {layer: Encoding(sparse_from_arrays(arrays), *arrays["fit"]) for layer, arrays in stored.items()}
+        return {
+            layer: Encoding(sparse_from_arrays(a), a["fit"][0], a["fit"][1], a["fired"]) for layer, a in stored.items()
+        }
 
     @cached_property
     def _residuals(self) -> ResidualCache:

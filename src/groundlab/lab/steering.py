@@ -1,21 +1,26 @@
 """The steering stage: the property task under each clamp, beside the unsteered model and random directions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
+from groundlab.config import Config
+from groundlab.errors import GroundlabError, some_of
 from groundlab.lab.recorder import Recorder
+from groundlab.models.chat import open_chat
+from groundlab.norms import load_words
 from groundlab.progress import progress_bar
 from groundlab.stats.shares import word_means
 from groundlab.steering.effects import answer_shares, mean_distinct_properties, summarise_effects
 from groundlab.store.keys import digest, file_sha256
 from groundlab.tasks import parsing
-from groundlab.tasks.coder import CATEGORIES, Coder
-from groundlab.tasks.parsing import parse_properties, without_cut_off_item
-from groundlab.tasks.prompts import Turn
+from groundlab.tasks.chat_coder import ChatCoder
+from groundlab.tasks.coder import DESCRIPTIONS, Coder, LocalCoder
+from groundlab.tasks.parsing import HEADINGS, LABELS, parse_properties, without_cut_off_item
+from groundlab.tasks.prompts import Turn, load_prompt
 
 if TYPE_CHECKING:
     from groundlab.steering.interventions import Clamp, RandomPush
@@ -63,7 +68,22 @@ class SteeringTask:
     @property
     def reader_key(self) -> str:
         """All that turns answers into codes, the parser's own rules included."""
-        return digest(self.coder.key, file_sha256(Path(parsing.__file__)))
+        return digest(self.coder.key, file_sha256(Path(parsing.__file__)), self._wording)
+
+    @property
+    def _wording(self) -> dict[str, Any]:
+        settings = self.recorder.config.steering
+        return {"labels": [*LABELS, *settings.labels], "headings": [*HEADINGS, *settings.headings]}
+
+    def describe(self, components: Iterable[str]) -> Row:
+        """What the manifest says of the task. Refuses a target that the coder could never assign."""
+        for name in components:
+            if (target := self.recorder.config.steering.components[name].target) not in self.coder.categories:
+                raise GroundlabError(
+                    f"The component {name!r} aims at {target!r}, but the coder knows {some_of(self.coder.categories)}. "
+                    "Change its target, or set `coder.categories` and `coder.chat`."
+                )
+        return {"hash": digest(self.turns), "seeds": self.seeds, "coder": self.coder.key, "reader": self.reader_key}
 
     def run(self, clamps: Sequence[tuple["Clamp", Row]]) -> list[Row]:
         """Answer under each clamp, which comes with its labels. Returns the conditions, each with its coded answers."""
@@ -103,12 +123,14 @@ class SteeringTask:
         return [cache.get_json("answers", key) for key in keys]
 
     def _parse(self, samples: list) -> list[Row]:
-        rows = []
+        rows, wording = [], self._wording
         for word, turn, runs in zip(self.words, self.turns, samples, strict=True):
             # The line that the model continued is part of its answer. Earlier lines may be examples.
             opening = turn.prefill.rpartition("\n")[2]
             for run, (text, complete) in enumerate(runs, 1):
-                properties = parse_properties(opening + (text if complete else without_cut_off_item(text)), word)
+                properties = parse_properties(
+                    opening + (text if complete else without_cut_off_item(text)), word, **wording
+                )
                 rows.append(
                     {"word": word, "run": run, "answer": text, "cut_off": not complete, "properties": properties}
                 )
@@ -125,20 +147,47 @@ class SteeringTask:
 
     def summarise(self, conditions: list[Row]) -> Effects:
         config = self.recorder.config
-        shares = answer_shares([condition["answers"] for condition in conditions], self.words, config.steering.runs)
+        shares = answer_shares(
+            [condition["answers"] for condition in conditions], self.words, config.steering.runs, self.coder.categories
+        )
         labels = pd.DataFrame(conditions).drop(columns="answers").reindex(columns=_LABEL_COLUMNS)
         labels["n_properties"] = [mean_distinct_properties(condition["answers"]) for condition in conditions]
         controls = {
             number: [index for index, other in enumerate(conditions) if other.get("control_for") == clamp["condition"]]
             for number, clamp in enumerate(conditions)
         }
-        table = summarise_effects(shares, controls, config.seed).join(labels, on="number").drop(columns="number")
+        table = (
+            summarise_effects(shares, self.coder.categories, controls, config.seed)
+            .join(labels, on="number")
+            .drop(columns="number")
+        )
         table = table.reindex(columns=list(dict.fromkeys([*_LEADING_COLUMNS, *table.columns])))
         table = table.astype({"layer": "Int64", "feature": "Int64"})
 
         cells = pd.MultiIndex.from_product(
-            [self.words, labels["condition"], CATEGORIES], names=["word", "condition", "category"]
+            [self.words, labels["condition"], self.coder.categories], names=["word", "condition", "category"]
         )
         by_word = pd.Series(word_means(shares).ravel(), cells).dropna().reset_index(name="share")
         answers = [{"condition": c["condition"]} | answer for c in conditions for answer in c["answers"]]
         return Effects(table, by_word, answers)
+
+
+def why_no_coder(config: Config) -> str | None:
+    """The local coder is never applied to a language or to categories that it was not made for."""
+    if config.coder.chat is None and config.language != "en":
+        return f"the local coder reads English only, and `language` is {config.language!r}; set `coder.chat`"
+    if config.coder.chat is None and config.coder.categories:
+        return "the local coder knows only its own four categories; set `coder.chat` to code into yours"
+    return None
+
+
+def make_task(recorder: Recorder, coder: Coder | None) -> SteeringTask:
+    config = recorder.config
+    if coder is None and (reason := why_no_coder(config)):
+        raise GroundlabError(f"Answers cannot be coded: {reason}.")
+    if coder is None and config.coder.chat:
+        chat = open_chat(config.coder.chat, recorder.cache, config.device)
+        coder = ChatCoder(chat, config.coder.categories or DESCRIPTIONS)
+    coder = coder or LocalCoder(config.coder.encoder, config.device)
+    words = load_words(config.steering.words, config.language)
+    return SteeringTask(recorder, coder, load_prompt(config.steering.prompt), words)

@@ -49,6 +49,7 @@ class Backbone:
         self._outer = hf.base_model
         self.decoder = getattr(hf.base_model, "language_model", hf.base_model)
         self.blocks = self.decoder.h if self.config.model_type == "gpt2" else self.decoder.layers
+        self.final_norm = self.decoder.ln_f if self.config.model_type == "gpt2" else self.decoder.norm
         self.head = hf.get_output_embeddings()
         embeddings = hf.get_input_embeddings()
         # accelerate leaves offloaded weights on "meta", and notes on the module where they run.

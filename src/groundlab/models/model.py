@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Float
+from tokenizers.decoders import DecodeStream
 from torch import Tensor
 
 from groundlab.errors import GroundlabError
@@ -15,7 +16,7 @@ from groundlab.models.backbone import Backbone, Intervention
 from groundlab.models.checkpoint import check_layer
 from groundlab.models.generation import Condition, Decoding, Sample, generate_grid
 from groundlab.models.packing import Indices, Pack, Tokens, in_batches, pack
-from groundlab.models.recording import read_slots, run_pack, token_budget
+from groundlab.models.recording import read_slots, run_pack, token_budget, token_losses
 from groundlab.models.sampling import Sampler
 from groundlab.progress import progress_bar
 
@@ -35,7 +36,7 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {self.n_layers} layers of width {self.d_model}, {self.dtype} on {self.device})"
 
-    def tokenize(self, prompts: Sequence[str], room: int = 0) -> list[list[int]]:
+    def tokenize(self, prompts: Sequence[str], room: int = 0, cut_at: int | None = None) -> list[list[int]]:
         """Token ids, with BOS only where the tokenizer or the text has one, and never twice."""
         if isinstance(prompts, str):
             raise GroundlabError("Give a list of prompts, not one string: [prompt].")
@@ -48,6 +49,8 @@ class Model:
                 ids.insert(0, bos)
             while ids[:2] == [bos, bos]:
                 del ids[0]
+            if cut_at:
+                del ids[min(cut_at, limit) :]
             if not 0 < len(ids) <= limit - room:
                 raise GroundlabError(
                     f"The prompt {text[:60]!r} has {len(ids)} tokens, and {self.name} takes 1 to {limit - room}"
@@ -95,7 +98,11 @@ class Model:
         self, prompts: Sequence[str], tokens: Sequence[int] | None = None, *, progress: str | None = None
     ) -> Float[Tensor, "prompt token"]:
         """The logits of the next token after each prompt: of all tokens, or of those given."""
-        encoded = self.tokenize(prompts)
+        return self.logits_after(self.tokenize(prompts), tokens, progress=progress)
+
+    def logits_after(
+        self, encoded: Sequence[Tokens], tokens: Sequence[int] | None = None, *, progress: str | None = None
+    ) -> Float[Tensor, "prompt token"]:
         columns = slice(None) if tokens is None else list(tokens)
         logits = torch.empty(len(encoded), self.backbone.config.vocab_size if tokens is None else len(tokens))
 
@@ -106,6 +113,53 @@ class Model:
 
         self._over_packs(encoded, read, progress)
         return logits
+
+    def scan(
+        self,
+        prompts: Sequence[Tokens],
+        readers: Sequence[tuple[int, Callable[[Tensor], Tensor]]],
+        *,
+        progress: str | None = None,
+    ) -> list[Float[np.ndarray, "token reader"]]:
+        """Apply each reader to its layer's residual at every token. The first token, an outlier, reads as 0."""
+        layers = self._check_layers(layer for layer, _ in readers)
+        scans = [np.empty(0)] * len(prompts)
+
+        def read(batch: list[int], packed: Pack) -> None:
+            resid = self._read_finite(packed, np.arange(len(packed.tokens)), layers)
+            values = torch.stack([reader(resid[layers.index(layer)]) for layer, reader in readers], dim=1).numpy()
+            values[packed.positions == 0] = 0
+            for index, path in zip(batch, packed.paths, strict=True):
+                scans[index] = values[path[path >= 0]]
+
+        self._over_packs(prompts, read, progress)
+        return scans
+
+    def loss(self, prompts: Sequence[str]) -> float:
+        """The mean cross-entropy of each prompt's tokens after its second. A shared prefix counts once."""
+        losses: dict[tuple[int, ...], float] = {}
+        encoded = self.tokenize(prompts)
+
+        def read(batch: list[int], packed: Pack) -> None:
+            by_slot = token_losses(self.backbone, packed).tolist()
+            for index, path in zip(batch, packed.paths, strict=True):
+                ids = encoded[index]
+                losses.update({tuple(ids[: end + 1]): by_slot[path[end]] for end in range(2, len(ids))})
+
+        self._over_packs(encoded, read, None)
+        return sum(losses.values()) / len(losses) if losses else float("nan")
+
+    @torch.no_grad()
+    def direct_logits(self, direction: Float[Tensor, " d_model"]) -> Float[Tensor, " token"]:
+        """How a direction moves each logit through the final norm and the head, about the mean and less any bias."""
+        both_ways = torch.stack([direction, -direction]).to(self.device, self.dtype)
+        up, down = self.backbone.head(self.backbone.final_norm(both_ways)).float().cpu()
+        return (up - down - (up - down).mean()) / 2
+
+    def token_texts(self, tokens: Tokens) -> list[str]:
+        """Pieces that join to the text. A character that spans several tokens goes to the last of them."""
+        stream = DecodeStream(skip_special_tokens=True)
+        return [stream.step(self.tokenizer.backend_tokenizer, token) or "" for token in tokens]
 
     def steer(self, *interventions: Intervention) -> AbstractContextManager[None]:
         """Apply interventions inside a `with` block, to these methods and to plain calls of `self.hf`. Blocks nest."""

@@ -55,3 +55,14 @@ def read_slots(
     ):
         run_pack(backbone, pack, {layer: partial(keep, layer) for layer in layers})
     return torch.stack([read[layer] for layer in layers]).cpu().float()
+
+
+@torch.no_grad()
+def token_losses(backbone: Backbone, pack: Pack) -> Float[Tensor, " slot"]:
+    """The cross-entropy of each slot's token, given those before it. It means nothing at position 0."""
+    parents = torch.from_numpy(pack.paths[pack.owners, (pack.positions - 1).clip(min=0)])
+    hidden, losses = run_pack(backbone, pack, {})[0], []
+    for before, tokens in zip(parents.split(256), torch.from_numpy(pack.tokens).split(256), strict=True):
+        logits = backbone.head(hidden[before]).float()
+        losses.append(nn.functional.cross_entropy(logits, tokens.to(logits.device), reduction="none"))
+    return torch.cat(losses).cpu()

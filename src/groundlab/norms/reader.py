@@ -66,6 +66,21 @@ def read_words(path: Path, language: str = "en") -> list[str]:
     raise GroundlabError(f"{path} has no words. Put one on each line.")
 
 
+def read_text_columns(path: Path, required: Sequence[str], optional: Sequence[str]) -> list[dict[str, str]]:
+    """The rows under the first line that names all the required columns."""
+    rows = _read_rows(path)
+    headers = ([cell.lower() for cell in cells] for _, cells in rows)
+    start, header = next(((n, names) for n, names in enumerate(headers, 1) if set(required) <= set(names)), (0, []))
+    if not start or start == len(rows):
+        raise GroundlabError(f"{path} needs a header with {' and '.join(required)}, and rows under it.")
+    table = [
+        (line, dict(zip(header, cells, strict=True))) for line, cells in rows[start:] if cells != rows[start - 1][1]
+    ]
+    if incomplete := [line for line, row in table if not all(row[name] for name in required)]:
+        raise GroundlabError(f"Line {incomplete[0]} of {path} lacks its {' or '.join(required)}. Fill it in.")
+    return [{name: row.get(name, "") for name in (*required, *optional)} for _, row in table]
+
+
 def _spell(words: Sequence[str], language: str) -> list[str]:
     """English words become lower case, but for pairs such as `May` and `may`. Other languages keep their capitals."""
     if language != "en":

@@ -3,9 +3,9 @@
 import altair as alt
 import pandas as pd
 
-from groundlab.tasks.coder import CATEGORIES
+from groundlab.features.baselines import METHODS
 
-BLUE, ORANGE, GREY, INK = "#2b6cb0", "#dd6b20", "#a0aec0", "#1a202c"
+BLUE, LIGHT, ORANGE, GREY, INK = "#2b6cb0", "#c3dafe", "#dd6b20", "#a0aec0", "#1a202c"
 _WIDTH, _MAX_POINTS = 560, 1000
 
 
@@ -14,16 +14,53 @@ def _legend(field: str, colours: dict[str, str]) -> alt.Color:
     return alt.Color(f"{field}:N", scale=scale, legend=alt.Legend(title=None, orient="top", labelLimit=300))
 
 
-def best_correlations(best: pd.DataFrame) -> alt.TopLevelMixin:
-    best = best.sort_values("r", ascending=False)
-    names = {"best feature": BLUE, "chance (95th percentile of the best candidate)": ORANGE}
-    data = best[["dimension", "r", "null_p95"]].assign(bar=next(iter(names)), tick=list(names)[1])
-    base = alt.Chart(data).encode(y=alt.Y("dimension:N", sort=data["dimension"].tolist(), title=None))
+def best_correlations(evidence: pd.DataFrame) -> alt.TopLevelMixin:
+    names = {"best feature": LIGHT, "held out": BLUE, "held out, given the controls": INK, "chance": ORANGE}
+    data = evidence.filter(regex="^(dimension|r|null_p95|heldout.*)$")
+    y = alt.Y("dimension:N", sort=data["dimension"].tolist(), title=None)
+
+    def layer(name: str) -> alt.Chart:
+        return alt.Chart(data.assign(kind=name)).encode(y=y, color=_legend("kind", names))
+
     x = alt.X("r:Q", title="Pearson r with people's ratings, mean over prompts")
-    bars = base.mark_bar(size=15).encode(x=x, color=_legend("bar", names))
-    ticks = base.mark_tick(thickness=3, size=21, opacity=1).encode(x="null_p95:Q", color=_legend("tick", names))
-    labels = base.mark_text(align="left", dx=6).encode(x=x, text=alt.Text("r:Q", format=".2f"))
-    return (bars + ticks + labels).properties(width=_WIDTH, height=alt.Step(25))
+    marks = [layer("best feature").mark_bar(size=22).encode(x=x)]
+    for name, column, offset in (("held out", "heldout", -5), ("held out, given the controls", "heldout_partial", 5)):
+        rule = layer(name).mark_rule(strokeWidth=2, yOffset=offset, y2Offset=offset)
+        marks.append(rule.encode(x=f"{column}_low:Q", x2=f"{column}_high:Q"))
+        marks.append(layer(name).mark_circle(size=50, opacity=1, yOffset=offset).encode(x=f"{column}_r:Q"))
+    marks.append(layer("chance").mark_tick(thickness=3, size=24, opacity=1).encode(x="null_p95:Q"))
+    return alt.layer(*marks).properties(width=_WIDTH, height=alt.Step(30))
+
+
+def baselines_by_layer(baselines: pd.DataFrame) -> alt.TopLevelMixin:
+    data = baselines.dropna(subset="layer").groupby(["method", "layer"], as_index=False)["heldout_r"].mean()
+    data = data.assign(layer=data["layer"].astype(int), name=data["method"].map(METHODS))
+    data["panel"] = data["method"].str.match(r"ridge|best_(?!1$)").map({False: "one direction", True: "several"})
+    colours = [BLUE, "#63b3ed", ORANGE, "#38a169", GREY, "#d69e2e", "#d6bcfa", "#9f7aea", "#553c9a", INK, "#c53030"]
+    shown = {
+        name: colour
+        for (method, name), colour in zip(METHODS.items(), colours, strict=True)
+        if method in set(data["method"])
+    }
+    chart = (
+        alt.Chart(data)
+        .mark_line(point=True)
+        .encode(
+            x=alt.X("layer:O", axis=alt.Axis(labelAngle=0, labelOverlap=True)),
+            y=alt.Y("heldout_r:Q", title="held-out r, mean over dimensions"),
+            color=alt.Color("name:N", title=None, scale=alt.Scale(domain=list(shown), range=list(shown.values()))),
+        )
+    )
+    return chart.properties(width=270, height=280).facet(alt.Facet("panel:N", title=None))
+
+
+def histogram(counts: list[int], edges: list[float]) -> alt.TopLevelMixin:
+    data = pd.DataFrame({"from": edges[:-1], "to": edges[1:], "tokens": counts, "zero": 0})
+    chart = alt.Chart(data).mark_rect(color=BLUE, stroke="white")
+    x = alt.X("from:Q", title="activation, where it fires")
+    return chart.encode(x=x, x2="to:Q", y=alt.Y("tokens:Q", title="tokens"), y2="zero:Q").properties(
+        width=300, height=90
+    )
 
 
 def correlations_by_layer(ranking: pd.DataFrame, order: list[str]) -> alt.TopLevelMixin:
@@ -84,7 +121,7 @@ def steering_gains(on_target: pd.DataFrame) -> alt.TopLevelMixin:
     return (zero + controls + intervals + dots).properties(width=_WIDTH - 40, height=alt.Step(48))
 
 
-def share_boxes(word_shares: pd.DataFrame, clamps: list[str]) -> alt.TopLevelMixin:
+def share_boxes(word_shares: pd.DataFrame, clamps: list[str], categories: list[str]) -> alt.TopLevelMixin:
     """For each clamp, the spread over words of each category's share, beside the unsteered model's."""
     shares = word_shares[word_shares["condition"].isin(["unsteered", *clamps])].groupby(["condition", "category"])[
         "share"
@@ -94,7 +131,7 @@ def share_boxes(word_shares: pd.DataFrame, clamps: list[str]) -> alt.TopLevelMix
     data = pd.concat(boxes[boxes["condition"].isin(["unsteered", name])].assign(panel=name) for name in clamps)
     data["model"] = data["condition"].where(data["condition"] == "unsteered", "clamped")
     base = alt.Chart(data).encode(
-        x=alt.X("category:N", sort=list(CATEGORIES), title=None, axis=alt.Axis(labelAngle=0)),
+        x=alt.X("category:N", sort=categories, title=None, axis=alt.Axis(labelAngle=0)),
         xOffset=alt.XOffset("model:N", sort=["unsteered", "clamped"]),
     )
     y = alt.Y("low:Q", title="share of a word's properties", axis=alt.Axis(format="%"), scale=alt.Scale(domain=[0, 1]))

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas as pd
 
-from groundlab.report.findings import ALPHA, correlation, findings, points, target_rows
+from groundlab.features.baselines import METHODS
+from groundlab.features.evidence import ALPHA
+from groundlab.features.meaning import evenly_spaced
+from groundlab.report.findings import correlation, findings, points, target_rows, with_interval
 from groundlab.store.activations import load_activations
 from groundlab.store.run import Run
 
@@ -20,11 +22,14 @@ def write_report(run: Run) -> Path:
         loader=jinja2.PackageLoader("groundlab.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.globals.update(correlation=correlation, points=points, isna=pd.isna, image=_image, alpha=ALPHA)
+    environment.globals.update(with_interval=with_interval, evenly_spaced=evenly_spaced)
     layers = run.read_table("layers.csv") if run.has("layers.csv") else None
     page = environment.get_template("report.html.jinja").render(
         manifest=run.manifest,
         findings=findings(run),
         ranking=_ranking_section(run),
+        baselines=_baselines_section(run),
+        features=_features_section(run),
         steering=_steering_section(run) if run.has("steering.csv") else None,
         candidates=_candidates_section(run, layers),
     )
@@ -46,11 +51,14 @@ def _ranking_section(run: Run) -> dict[str, Any]:
     from groundlab.report import figures
 
     ranking, ratings = run.read_table("ranking.csv"), run.read_table("ratings.csv")
-    best = run.read_table("best_features.csv").sort_values("r", ascending=False)
+    best = run.read_table("evidence.csv").dropna(subset="r").astype({"layer": int, "feature": int})
+    best = best.sort_values("r", ascending=False)
     activations = load_activations(run.folder / "activations.safetensors")
     winners, panels = best.to_dict("records"), []
     for place, winner in enumerate(winners):
         mean = pd.Series(activations.of_feature(winner["layer"], winner["feature"]).mean(0), activations.words)
+        first = ranking[(ranking["dimension"] == winner["dimension"]) & (ranking["rank"] == 1)]
+        winner["by_prompt"] = first.filter(like="r_prompt").iloc[0].tolist()
         winner["top_words"] = mean[mean > 0].nlargest(_N_TOP_WORDS).index.tolist()
         if place < 3:
             rated = ratings[ratings["dimension"] == winner["dimension"]]
@@ -60,12 +68,41 @@ def _ranking_section(run: Run) -> dict[str, Any]:
     by_layer = ranking[ranking["dimension"].isin(drawn["dimension"])]
     return {
         "winners": winners,
-        "prompt_columns": [name for name in ranking if str(name).startswith("r_prompt")],
         "runners_up": ranking[ranking["rank"] <= _N_RUNNERS_UP].to_dict("records"),
         "bars": figures.best_correlations(drawn),
         "layers": figures.correlations_by_layer(by_layer, drawn["dimension"].tolist()),
         "scatter": figures.activation_against_rating(pd.concat(panels, ignore_index=True)),
     }
+
+
+def _baselines_section(run: Run) -> dict[str, Any] | None:
+    from groundlab.report import figures
+
+    table = run.read_table("baselines.csv")
+    if table.empty:
+        return None
+    overall = table[table["layer"].isna()].pivot(index="dimension", columns="method", values="heldout_r")
+    methods = {method: name for method, name in METHODS.items() if method in overall}
+    return {
+        "methods": methods,
+        "unavailable": [name for method, name in METHODS.items() if method not in methods],
+        "rows": overall.sort_values("best_1", ascending=False).to_dict("index"),
+        "n_words": table["n"].max(),
+        "figure": figures.baselines_by_layer(table),
+    }
+
+
+def _features_section(run: Run) -> list[dict[str, Any]]:
+    from groundlab.report import figures
+
+    features, evidence = (
+        run.read_json("features.json") if run.has("features.json") else [],
+        run.read_table("evidence.csv"),
+    )
+    for about in features:
+        wins = (evidence["layer"] == about["layer"]) & (evidence["feature"] == about["feature"])
+        about |= {"dimensions": evidence["dimension"][wins].tolist(), "figure": figures.histogram(**about["histogram"])}
+    return features
 
 
 def _candidates_section(run: Run, layers: pd.DataFrame | None) -> dict[str, Any]:
@@ -93,13 +130,15 @@ def _steering_section(run: Run) -> dict[str, Any]:
     first_runs = {(row["condition"], row["word"]): row for row in run.read_rows("answers.jsonl") if row["run"] == 1}
     words = [word for condition, word in first_runs if condition == "unsteered"]
     # Evenly spaced through the list, so that the examples are not picked for how they look.
-    shown = [words[index] for index in np.unique(np.linspace(0, len(words) - 1, _N_EXAMPLES).astype(int))]
+    shown = evenly_spaced(words, _N_EXAMPLES)
+    categories = table["category"].unique().tolist()
     return {
         "clamps": clamps.to_dict("records"),
         "names": names,
+        "categories": categories,
         "shares": {name: table[table["condition"] == name].to_dict("records") for name in names},
         "n_words": len(words),
         "examples": {word: [first_runs[name, word] for name in names] for word in shown},
         "gains": figures.steering_gains(on_target),
-        "boxes": None if word_shares.empty else figures.share_boxes(word_shares, names[1:]),
+        "boxes": None if word_shares.empty else figures.share_boxes(word_shares, names[1:], categories),
     }

@@ -33,6 +33,7 @@ class Feature:
     revision: str = field(repr=False)
     direction: Float[Tensor, " d_model"] = field(repr=False, compare=False)
     read: Callable[[Float[Tensor, "*token d_model"]], Float[Tensor, "*token"]] = field(repr=False, compare=False)
+    can_be_clamped: bool = field(default=True, repr=False)
 
     def __str__(self) -> str:
         return f"{self.layer}/{self.index}"
@@ -65,6 +66,10 @@ class Sae:
     def encode(self, resid: Float[Tensor, "*token d_model"]) -> Float[Tensor, "*token feature"]:
         return self.module.encode(self._input(resid))
 
+    def reconstruct(self, resid: Float[Tensor, "*token d_model"]) -> Float[Tensor, "*token d_model"]:
+        rebuilt = self.module.decode(self.encode(resid)).to(resid.device)
+        return (rebuilt + resid.float().mean(-1, keepdim=True) if self.centres else rebuilt).to(resid.dtype)
+
     def encode_sparse(self, resid: Float[Tensor, "prompt d_model"]) -> Encoded:
         """Encode any number of residuals in bounded memory, and measure how well the SAE fits them."""
         inputs = self._input(resid)
@@ -84,14 +89,22 @@ class Sae:
     def feature(self, index: int, dose_unit: float | None = None, model: str | None = None) -> Feature:
         if not 0 <= index < self.n_features:
             raise GroundlabError(f"SAE {self.files.name} has no feature {index}. Choose 0 to {self.n_features - 1}.")
-        if self.rescales:
-            raise GroundlabError(f"SAE {self.files.name} normalises each input, so it cannot be clamped. Use another.")
         # Decoding covers SAEs that rescale their rows. The probe is huge so that the bias cannot round it away.
         probe = self.module.W_dec.new_zeros(2, self.n_features)
         probe[1, index] = 2.0**40
-        direction = self.module.decode(probe).diff(dim=0)[0] / 2.0**40
+        direction = self.module.W_dec[index] if self.rescales else self.module.decode(probe).diff(dim=0)[0] / 2.0**40
         read = self._column_reader(index) if self.separable else self._full_reader(index)
-        return Feature(model, self.files.name, self.layer, index, dose_unit, self.files.revision, direction, read)
+        return Feature(
+            model,
+            self.files.name,
+            self.layer,
+            index,
+            dose_unit,
+            self.files.revision,
+            direction,
+            read,
+            not self.rescales,
+        )
 
     def _full_reader(self, index: int) -> Callable[[Tensor], Tensor]:
         return lambda resid: self.encode(resid)[..., index].to(resid.device)

@@ -40,7 +40,7 @@ def stream_texts(dataset: str, column: str = "text", subset: str | None = None) 
                 yield row[column].removeprefix("\ufeff")
     except (OSError, ValueError, KeyError) as error:
         reason = " ".join(str(error).split())[:200]
-        raise GroundlabError(f"Could not read {dataset}: {reason}. Check --dataset, --subset and --column.") from None
+        raise GroundlabError(f"Could not read {dataset}: {reason}. Check its name, subset and column.") from None
 
 
 def cut_into_contexts(model: Model, texts: Iterable[str], n_tokens: int) -> list[list[int]]:

@@ -7,20 +7,20 @@ import numpy as np
 import pandas as pd
 
 from groundlab.stats.shares import Shares, interval, mean_present, paired_gains, resampled_word_means, word_means
-from groundlab.tasks.coder import CATEGORIES
 
 Answer = Mapping[str, Any]  # word, run, answer, properties, codes
 
 
-def answer_shares(conditions: Sequence[Sequence[Answer]], words: Sequence[str], n_runs: int) -> Shares:
-    """Each answer's share of each category. A property that an answer repeats counts once."""
+def answer_shares(
+    conditions: Sequence[Sequence[Answer]], words: Sequence[str], n_runs: int, categories: Sequence[str]
+) -> Shares:
+    """Each answer's share of each category. A repeated property counts once, an uncoded one not at all."""
     row_of = {word: row for row, word in enumerate(words)}
-    shares = np.full((len(words), n_runs, len(conditions), len(CATEGORIES)), np.nan)
+    shares = np.full((len(words), n_runs, len(conditions), len(categories)), np.nan)
     for condition, answers in enumerate(conditions):
         for answer in answers:
-            if answer["properties"]:
-                codes = _distinct_codes(answer)
-                counts = [codes.count(category) / len(codes) for category in CATEGORIES]
+            if codes := [code for code in _distinct_codes(answer) if code]:
+                counts = [codes.count(category) / len(codes) for category in categories]
                 shares[row_of[answer["word"]], answer["run"] - 1, condition] = counts
     return shares
 
@@ -31,11 +31,13 @@ def mean_distinct_properties(answers: Sequence[Answer]) -> float:
     return sum(counts) / len(counts) if counts else np.nan
 
 
-def _distinct_codes(answer: Answer) -> list[str]:
-    return list(dict(zip(map(str.lower, answer["properties"]), answer["codes"], strict=True)).values())
+def _distinct_codes(answer: Answer) -> list[str | None]:
+    return list(dict(zip(map(str.lower, answer["properties"] or ()), answer["codes"] or (), strict=True)).values())
 
 
-def summarise_effects(shares: Shares, controls: Mapping[int, Sequence[int]], seed: int) -> pd.DataFrame:
+def summarise_effects(
+    shares: Shares, categories: Sequence[str], controls: Mapping[int, Sequence[int]], seed: int
+) -> pd.DataFrame:
     """One row for each condition and category. Condition 0 is the unsteered model.
 
     `controls` maps a condition to its random directions. The gain over them is the condition's gain less the mean of
@@ -62,7 +64,7 @@ def summarise_effects(shares: Shares, controls: Mapping[int, Sequence[int]], see
     return pd.DataFrame(
         {
             "number": np.arange(n_conditions).repeat(n_categories),
-            "category": CATEGORIES * n_conditions,
+            "category": list(categories) * n_conditions,
             "share": mean_present(means, axis=0).ravel(),
             "gain": gains.ravel(),
             "ci_low": low.ravel(),

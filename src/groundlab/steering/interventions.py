@@ -17,6 +17,8 @@ class Clamp:
     def __init__(self, feature: Feature, *, dose: float | None = None, value: float | None = None) -> None:
         if (dose is None) == (value is None):
             raise GroundlabError("Give Clamp either `dose=` or `value=`.")
+        if not feature.can_be_clamped:
+            raise GroundlabError(f"SAE {feature.sae} normalises each input, so it cannot be clamped. Use another.")
         if dose and not feature.dose_unit:
             raise GroundlabError(f"Feature {feature} has no dose unit, as it was never seen to fire. Give `value=`.")
         self.feature, self.layer, self.dose = feature, feature.layer, dose

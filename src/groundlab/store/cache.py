@@ -45,7 +45,7 @@ class Cache:
             raise GroundlabError(f"{path} is damaged. Delete it, and the next run makes it again.") from None
 
     def put_json(self, stage: str, key: object, value: object) -> None:
-        write_text(self._path(stage, key, ".json"), json.dumps(value))
+        write_text(self._path(stage, key, ".json"), json.dumps(value, default=lambda number: number.item()))
 
     def json(self, stage: str, key: object, compute: Callable[[], object]) -> Any:
         if not self._path(stage, key, ".json").exists():

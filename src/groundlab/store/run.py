@@ -18,7 +18,10 @@ PUBLISHED = (
     "steering.csv",
     "word_shares.csv",
     "answers.jsonl",
-    "best_features.csv",
+    "features.json",
+    "evidence.csv",
+    "baselines.csv",
+    "residual_index.safetensors",
     "ranking.csv",
     "ratings.csv",
     "activations.safetensors",
@@ -26,14 +29,25 @@ PUBLISHED = (
     "layers.csv",
 )
 _LIBRARIES = ("groundlab", "torch", "transformers", "sae-lens", "numpy", "scipy", "pandas")
-_TEXT_COLUMNS = ("word", "dimension", "category", "condition", "component")
+_TEXT_COLUMNS = (
+    "word",
+    "dimension",
+    "category",
+    "condition",
+    "control_for",
+    "target",
+    "other_dimension",
+    "controls",
+    "noun",
+    "theme",
+)
 # A spreadsheet takes a cell that starts so for a formula. A leading apostrophe keeps it text.
 _FORMULA = r"^('*[=+\-@\t\r])"
 
 
 class Run:
     def __init__(self, folder: str | Path) -> None:
-        """Open a run, or a place for one. Nothing is written until `describe`."""
+        """Open a run, or a place for one. Nothing is written until `claim`."""
         self.folder = Path(folder)
         self.cache = Cache(self.folder / "cache")
         self.manifest = self._read_manifest()
@@ -59,10 +73,16 @@ class Run:
                 f"{self.folder} holds the results of `groundlab {self.manifest['command']}`. Choose another folder."
             )
 
-    def describe(self, command: str, settings: Mapping[str, Any]) -> None:
-        """Write the manifest. Whatever was published under other settings goes first; the cache stays."""
+    def claim(self, command: str) -> None:
+        """Make this a run folder, before anything is cached in it."""
         self.manifest = self._read_manifest()
         self.check_command(command)
+        if not self.manifest:
+            self.note(tool="groundlab", format_version=FORMAT_VERSION, command=command)
+
+    def describe(self, command: str, settings: Mapping[str, Any]) -> None:
+        """Write the manifest. Whatever was published under other settings goes first; the cache stays."""
+        self.claim(command)
         settings = json.loads(json.dumps(settings))
         if any(self.manifest.get(key) != value for key, value in settings.items()):
             for name in PUBLISHED:
@@ -82,8 +102,7 @@ class Run:
         write_text(self.folder / name, text)
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
-        texts = {name: table[name].replace(_FORMULA, r"'\1", regex=True) for name in _TEXT_COLUMNS if name in table}
-        self.write_text(name, table.assign(**texts).to_csv(index=False, float_format="%.8g", lineterminator="\n"))
+        self.write_text(name, table_to_csv(table))
 
     def read_table(self, name: str) -> pd.DataFrame:
         as_text = dict.fromkeys(_TEXT_COLUMNS, str)
@@ -94,8 +113,16 @@ class Run:
     def write_rows(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
         self.write_text(name, "".join(json.dumps(row) + "\n" for row in rows))
 
+    def read_json(self, name: str) -> Any:
+        return json.loads((self.folder / name).read_bytes())
+
     def read_rows(self, name: str) -> list[dict[str, Any]]:
         return [json.loads(line) for line in (self.folder / name).read_bytes().splitlines()]
+
+
+def table_to_csv(table: pd.DataFrame) -> str:
+    texts = {name: table[name].replace(_FORMULA, r"'\1", regex=True) for name in _TEXT_COLUMNS if name in table}
+    return table.assign(**texts).to_csv(index=False, float_format="%.8g", lineterminator="\n")
 
 
 def _version(library: str) -> str | None:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, get_args
+from typing import TYPE_CHECKING, Protocol
 
-from groundlab.config import Category, CoderConfig
+from groundlab.config import CoderConfig
 from groundlab.errors import GroundlabError
 from groundlab.store.cache import load_arrays
 from groundlab.store.keys import file_sha256, stable_hash
@@ -13,7 +13,13 @@ from groundlab.store.keys import file_sha256, stable_hash
 if TYPE_CHECKING:
     from groundlab.tasks.embedding import SentenceEncoder
 
-CATEGORIES: tuple[str, ...] = get_args(Category)
+DESCRIPTIONS = {
+    "sensorimotor": "something that can be seen, heard, touched, smelled or tasted, or an action of the body",
+    "internal": "a feeling, a mood, a motive or another inner state, or an evaluation",
+    "social": "people living or acting together, or a social role or relationship",
+    "verbal": "a mere association or another abstract concept",
+}
+CATEGORIES = tuple(DESCRIPTIONS)
 HEADS_FILE = Path(__file__).with_name("coder_heads.safetensors")
 N_FOLDS = 10
 PROBE_TEXT = "the smell of rain on a warm road"
@@ -25,12 +31,15 @@ class Coder(Protocol):
         """Changes whenever the codes could."""
         ...
 
+    @property
+    def categories(self) -> Sequence[str]: ...
+
     def check(self) -> None:
         """Raise now if coding would fail later."""
         ...
 
-    def code(self, pairs: Sequence[tuple[str, str]]) -> list[str]:
-        """One of CATEGORIES for each (cue word, property)."""
+    def code(self, pairs: Sequence[tuple[str, str]]) -> Sequence[str | None]:
+        """One of the categories for each (cue word, property), or None where that failed."""
         ...
 
 
@@ -43,6 +52,8 @@ class LocalCoder:
 
     The cue only picks the head. As an input, it would let the coder guess people's profile from the cue alone.
     """
+
+    categories = CATEGORIES
 
     def __init__(self, encoder: str = CoderConfig().encoder, device: str = "auto") -> None:
         self._encoder_name, self._device = encoder, device

@@ -1,0 +1,60 @@
+"""Cross-validated ridge regression in kernel form, for many more columns than words."""
+
+import numpy as np
+from jaxtyping import Float
+from scipy.sparse import csc_array, issparse
+
+from groundlab.stats.selection import N_FOLDS, Columns, Ratings, dense, mean_and_inverse_sd, training_weights
+
+PENALTIES = 10 ** np.arange(1, 7.25, 0.5)
+_BLOCK_COLUMNS = 4096
+_RARE = 0.03  # below this share of words, a sparse product is the faster
+
+Kernels = Float[np.ndarray, "fold word word"]
+
+
+def fold_kernels(prompts: Columns, folds: np.ndarray) -> Kernels:
+    """Products between words over all prompts' columns side by side, scaled by each training fold's SD.
+
+    The kernels of two sets of columns add up to that of their union.
+    """
+    weights, n_words = training_weights(folds), len(folds)
+    kernels = np.zeros((N_FOLDS, n_words, n_words))
+    for matrix in prompts:
+        if issparse(matrix):
+            matrix = csc_array(matrix, dtype=float)
+            is_rare = np.diff(matrix.indptr) < _RARE * n_words
+            rare, matrix = matrix[:, is_rare].tocsr(), matrix[:, ~is_rare]
+            for kernel, inverse_sd in zip(kernels, mean_and_inverse_sd(weights, rare)[1], strict=True):
+                scaled = (rare * inverse_sd).tocsr()
+                kernel += (scaled @ scaled.T).toarray()
+        for start in range(0, matrix.shape[1], _BLOCK_COLUMNS):
+            block = dense(matrix[:, start : start + _BLOCK_COLUMNS])
+            inverse_sds = mean_and_inverse_sd(weights, block)[1].astype(np.float32)
+            centred = (block - block.mean(axis=0)).astype(np.float32)
+            for kernel, inverse_sd in zip(kernels, inverse_sds, strict=True):
+                scaled = centred * inverse_sd
+                kernel += scaled @ scaled.T
+    return kernels
+
+
+def ridge_predictions(kernels: Kernels, ratings: Ratings, folds: np.ndarray) -> Ratings:
+    """Held-out predictions. Each dimension's penalty is chosen by leave-one-out inside the training folds."""
+    predictions = np.zeros_like(ratings)
+    for fold, kernel in enumerate(kernels):
+        train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        centred = kernel[:, train] - kernel[:, train].mean(axis=1, keepdims=True)
+        centred -= centred[train].mean(axis=0)
+        eigenvalues, basis = np.linalg.eigh(centred[train])  # one factorisation for every penalty and dimension
+        eigenvalues = eigenvalues.clip(min=0)[:, None]
+        intercept = ratings[train].mean(axis=0)
+        projected = basis.T @ (ratings[train] - intercept)
+        kept = PENALTIES / (eigenvalues + PENALTIES)
+        not_leverage = basis**2 @ kept - 1 / len(train)
+        errors = [
+            ((basis @ (kept[:, index, None] * projected) / not_leverage[:, index, None]) ** 2).mean(axis=0)
+            for index in range(len(PENALTIES))
+        ]
+        penalty = PENALTIES[np.argmin(errors, axis=0)]
+        predictions[test] = centred[test] @ (basis @ (projected / (eigenvalues + penalty))) + intercept
+    return predictions
