@@ -36,7 +36,10 @@ def test_a_description_equals_plain_passes_and_bos_never_counts(model, sae):
         for row in strongest
         if values[row].any()
     ]
-    assert about["next_tokens"][0]["value"] == pytest.approx(torch.stack(after).softmax(-1).mean(0).max().item(), 1e-3)
+    probabilities = torch.stack(after).softmax(-1).mean(0).tolist()
+    for row in about["next_tokens"]:
+        alike = [p for token, p in enumerate(probabilities) if model.tokenizer.decode([token]) == row["token"]]
+        assert any(p == pytest.approx(row["value"], 1e-3) for p in alike) and row["value"] > np.median(probabilities)
 
 
 @pytest.mark.parametrize("kind", ["gemma3_text", "gpt2"])

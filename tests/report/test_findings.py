@@ -14,7 +14,7 @@ def make_run(tmp_path, verdicts):
         {"dimension": ["taste", "time"], "verdict": verdicts, "r": [0.5, 0.3], "controls": "length"}
     )
     numbers = ("layer", "feature", "n", "null_p95", "heldout_r", "heldout_low", "heldout_high", "heldout_partial_r")
-    run.write_table("evidence.csv", evidence.assign(**dict.fromkeys(numbers, 1)))
+    run.write_table("evidence.csv", evidence.assign(**dict.fromkeys(numbers, 1), other_r=0, other_dimension="space"))
     run.write_table("baselines.csv", pd.DataFrame(columns=["dimension", "method", "layer", "heldout_r"]))
     return run
 

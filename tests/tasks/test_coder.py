@@ -4,12 +4,12 @@ import tarfile
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
+from sklearn.metrics.pairwise import rbf_kernel
 
 import groundlab as gl
 from groundlab.norms.downloads import data_file
-from groundlab.tasks.coder import CATEGORIES, LocalCoder, fold_of
+from groundlab.tasks.coder import CATEGORIES, LocalCoder, fold_of, word_norms
 
 pytestmark = pytest.mark.data
 
@@ -27,19 +27,18 @@ def labels():
 
 def test_agreement_with_the_released_labels_on_held_out_words(coder, labels):
     codes = coder.code(list(zip(labels["word"], labels["property"], strict=True)))
-    assert np.mean(labels["label"] == codes) > 0.70
-    assert cohen_kappa_score(labels["label"], codes) > 0.53
+    assert np.mean(labels["label"] == codes) >= 0.72
+    assert cohen_kappa_score(labels["label"], codes) >= 0.55
 
 
-def test_a_words_head_was_trained_without_its_labels(coder, labels):
-    embeddings, others = coder._encoder.embed(labels["property"].tolist()), labels["word"].map(fold_of) != 0
-    targets = labels["label"].map(CATEGORIES.index)
-
-    def distance(rows):
-        heads = [LogisticRegression(C=c, max_iter=1000).fit(embeddings[rows], targets[rows]) for c in (1, 3, 10, 30)]
-        return min(np.linalg.norm(head.coef_.T - coder._heads["weights"][0]) for head in heads)
-
-    assert distance(others) < 0.2 * distance(others | True)
+def test_a_words_codes_are_those_of_a_head_trained_without_it(coder, labels):
+    folds, heads = labels["word"].map(fold_of).to_numpy(), coder._heads
+    assert not heads["weights"][folds, np.arange(len(labels))].any()
+    parts = (coder._encoder.embed(labels["property"].tolist()), word_norms(labels["property"].tolist()))
+    inputs = np.hstack([part * scale**0.5 for part, scale in zip(parts, heads["scales"][0], strict=True)])
+    scores = rbf_kernel(inputs[folds == 0], inputs[folds != 0], gamma=1) @ heads["weights"][0, folds != 0]
+    codes = coder.code(list(labels.loc[folds == 0, ["word", "property"]].itertuples(index=False, name=None)))
+    assert np.mean(np.array(CATEGORIES)[scores.argmax(axis=1)] == codes) > 0.99
 
 
 def test_answers_shuffled_between_cue_words_score_near_zero(coder, data):

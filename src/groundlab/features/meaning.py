@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import rel_entr
 
 if TYPE_CHECKING:
     from groundlab.models.model import Model
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 N_LISTED = 10
 _N_BANDS, _PER_BAND, _N_SILENT, _N_BINS = 5, 6, 15, 20
-_N_POSITIONS_FOR_NEXT_TOKENS = 30
+_N_PEAKS, _N_USUAL_POSITIONS = 30, 100
 
 Example = dict[str, Any]  # tokens, activations, peak
 
@@ -20,7 +21,9 @@ Example = dict[str, Any]  # tokens, activations, peak
 def describe_on_text(model: "Model", features: Sequence["Feature"], texts: Sequence[list[int]]) -> list[dict[str, Any]]:
     """Each feature's density, histogram, examples and tokens, from one pass. First tokens never count."""
     scans = model.scan(texts, [(feature.layer, feature.read) for feature in features], progress="Finding examples")
-    described = []
+    rng = np.random.default_rng(0)
+    anywhere = [ids[: rng.integers(min(2, len(ids)), len(ids) + 1)] for ids in evenly_spaced(texts, _N_USUAL_POSITIONS)]
+    usual, described = _mean_next_probabilities(model, anywhere), []
     for column, feature in enumerate(features):
         by_text = [scan[:, column] for scan in scans]
         values = np.concatenate([activations[1:] for activations in by_text])
@@ -33,7 +36,7 @@ def describe_on_text(model: "Model", features: Sequence["Feature"], texts: Seque
                 "density": len(firing) / max(1, len(values)),
                 "histogram": {"counts": counts.tolist(), "edges": edges.tolist()},
                 "examples": _examples(model, texts, by_text),
-                "next_tokens": _next_tokens(model, texts, by_text),
+                "next_tokens": _next_tokens(model, texts, by_text, usual),
                 "promoted": promoted,
                 "suppressed": suppressed,
             }
@@ -62,21 +65,33 @@ def evenly_spaced(items: Any, limit: int) -> list:
     return [items[index] for index in np.linspace(0, len(items) - 1, min(limit, len(items))).round().astype(int)]
 
 
-def _next_tokens(model: "Model", texts: Sequence[list[int]], by_text: Sequence[np.ndarray]) -> list[dict[str, Any]]:
-    """The model's mean probability of each next token, at the feature's peak in its strongest texts."""
-    rows = sorted(range(len(texts)), key=lambda row: -by_text[row].max())[:_N_POSITIONS_FOR_NEXT_TOKENS]
+def _next_tokens(
+    model: "Model", texts: Sequence[list[int]], by_text: Sequence[np.ndarray], usual: np.ndarray
+) -> list[dict[str, Any]]:
+    """The model's mean probability of each next token, at the feature's peak in its strongest texts.
+
+    Tokens are ordered by their part in the divergence from the usual probabilities, or commas would lead every list.
+    """
+    rows = sorted(range(len(texts)), key=lambda row: -by_text[row].max())[:_N_PEAKS]
     prefixes = [texts[row][: by_text[row].argmax() + 1] for row in rows if by_text[row].max() > 0]
-    return _top_tokens(model, model.logits_after(prefixes).softmax(-1).mean(0).numpy()) if prefixes else []
+    if not prefixes:
+        return []
+    here = _mean_next_probabilities(model, prefixes)
+    return _top_tokens(model, here, order=rel_entr(here, usual))
+
+
+def _mean_next_probabilities(model: "Model", prefixes: Sequence[list[int]]) -> np.ndarray:
+    return model.logits_after(prefixes).softmax(-1).mean(0).numpy()
 
 
 def _written_tokens(model: "Model", feature: "Feature") -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     effects = model.direct_logits(feature.direction).numpy()
-    return _top_tokens(model, effects), _top_tokens(model, effects, sign=-1)
+    return _top_tokens(model, effects, order=effects), _top_tokens(model, effects, order=-effects)
 
 
-def _top_tokens(model: "Model", values: np.ndarray, sign: int = 1) -> list[dict[str, Any]]:
+def _top_tokens(model: "Model", values: np.ndarray, order: np.ndarray) -> list[dict[str, Any]]:
     # Rows past the tokenizer's vocabulary are padding that was never trained.
-    tokens = np.argsort(-sign * values[: len(model.tokenizer)], kind="stable")[:N_LISTED].tolist()
+    tokens = np.argsort(-order[: len(model.tokenizer)], kind="stable")[:N_LISTED].tolist()
     return [{"token": model.tokenizer.decode([token]), "value": float(values[token])} for token in tokens]
 
 

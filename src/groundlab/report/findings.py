@@ -70,6 +70,9 @@ def _evidence_findings(evidence: pd.DataFrame) -> list[Finding]:
             f"{correlation(top['heldout_partial_r'])} given {top['controls']}."
         )
         detail += f" Also holding, with held-out r: {listed(rows[1:], 'heldout_r')}." if len(rows) > 1 else ""
+        if len(shared := rows[rows["other_r"] > rows["r"]]):
+            pairs = some_of(shared["dimension"] + " (" + shared["other_dimension"] + ")", 16)
+            detail += f" For some, that feature tracks another dimension even better: {pairs}."
         count = f"{len(rows)} of {len(evidence)} dimension{'s' * (len(evidence) > 1)}"
         found.append(
             Finding(

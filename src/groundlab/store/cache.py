@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from groundlab.errors import GroundlabError
 from groundlab.store.files import atomically, write_text
@@ -18,7 +18,8 @@ Arrays = dict[str, np.ndarray]
 
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     with atomically(path) as partial:
-        save_file({name: np.asarray(array, order="C") for name, array in arrays.items()}, partial)
+        # Not save_file, which makes a file that only its owner can read.
+        partial.write_bytes(save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
 
 
 def load_arrays(path: Path, names: Sequence[str] | None = None) -> Arrays:

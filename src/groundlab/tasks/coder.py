@@ -1,12 +1,17 @@
 """Code generated properties into the four categories of Harpaintner et al., locally and with no key."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
+from jaxtyping import Float
+
 from groundlab.config import CoderConfig
 from groundlab.errors import GroundlabError
+from groundlab.norms.registry import read_wordtangible
 from groundlab.store.cache import load_arrays
 from groundlab.store.keys import file_sha256, stable_hash
 
@@ -22,6 +27,7 @@ DESCRIPTIONS = {
 CATEGORIES = tuple(DESCRIPTIONS)
 HEADS_FILE = Path(__file__).with_name("coder_heads.safetensors")
 N_FOLDS = 10
+_TEXTS_AT_ONCE = 2048
 PROBE_TEXT = "the smell of rain on a warm road"
 
 
@@ -48,7 +54,7 @@ def fold_of(word: str) -> int:
 
 
 class LocalCoder:
-    """Sentence embeddings of the property, and a linear head that never saw the labels of this cue word.
+    """The property's sentence embedding and its words' norms, and a kernel head that never saw this cue's labels.
 
     The cue only picks the head. As an input, it would let the coder guess people's profile from the cue alone.
     """
@@ -80,7 +86,35 @@ class LocalCoder:
         if not pairs:
             return []
         row_of = {text: row for row, text in enumerate(dict.fromkeys(text for _, text in pairs))}
+        texts, heads = list(row_of), self._heads
         fold = {word: fold_of(word) for word in {word for word, _ in pairs}}
-        scores = self._encoder.embed(list(row_of)) @ self._heads["weights"] + self._heads["biases"][:, None]
-        best = scores.argmax(-1)  # [fold, text]
+        embeddings, norms = self._encoder.embed(texts), word_norms(texts)
+        known = heads["embeddings"].astype(np.float32)
+        best = np.empty((N_FOLDS, len(texts)), dtype=int)
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            rows = slice(start, start + _TEXTS_AT_ONCE)
+            distances = squared_distances(embeddings[rows], known), squared_distances(norms[rows], heads["norms"])
+            for number, (scales, weights) in enumerate(zip(heads["scales"], heads["weights"], strict=True)):
+                best[number, rows] = (similarity(distances, scales) @ weights).argmax(axis=1)
         return [CATEGORIES[best[fold[word], row_of[text]]] for word, text in pairs]
+
+
+def word_norms(texts: Sequence[str]) -> Float[np.ndarray, "text dimension"]:
+    """The mean z-scores of each text's words on six senses and concreteness, or zeros where none is rated."""
+    ratings = read_wordtangible()
+    z_scores = dict(zip(ratings.index, ((ratings - ratings.mean()) / ratings.std()).fillna(0).to_numpy(), strict=True))
+    means = np.zeros((len(texts), ratings.shape[1]), dtype=np.float32)
+    for row, text in enumerate(texts):
+        words = (word if word in z_scores else word.removesuffix("s") for word in re.findall("[a-z]+", text.lower()))
+        if rated := [z_scores[word] for word in words if word in z_scores]:
+            means[row] = np.mean(rated, axis=0)
+    return means
+
+
+def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
+
+
+def similarity(distances: tuple[np.ndarray, np.ndarray], scales: Sequence[float]) -> np.ndarray:
+    """A Gaussian kernel, with one scale for the embeddings and one for the norms."""
+    return np.exp(-scales[0] * distances[0] - scales[1] * distances[1])
