@@ -36,7 +36,8 @@ def test_selection_inside_folds_equals_a_plain_loop(seed):
 
 
 def test_the_best_k_are_combined_by_a_regression_on_the_training_folds(monkeypatch):
-    monkeypatch.setattr(selection, "_BLOCK_CELLS", 150)  # three columns at a time
+    monkeypatch.setattr(selection, "_BLOCK_CELLS", 150)  # three columns and one dimension at a time
+    monkeypatch.setattr(selection, "SPARSE_BELOW", 0.5)
     dense, sparse, ratings, folds = case(0)
     train, y = folds != 3, ratings[:, 0]
     best = np.argsort([-plain.score(dense[:, train, feature], y[train]) for feature in range(8)])[:5]

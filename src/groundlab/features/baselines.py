@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from scipy.linalg import eigh
 
 from groundlab.features.evidence import MIN_WORDS_TO_HOLD_OUT
 from groundlab.features.ranking import Rated, distinct_features, feature_columns, rated_alike
@@ -111,16 +112,13 @@ def _plain_directions(
 ) -> dict[str, np.ndarray]:
     """Projections [prompt, word, direction] that need no SAE. An axis has no natural sign, so both are searched."""
     flat = resid.reshape(-1, resid.shape[-1])
-    if len(flat) < flat.shape[1]:
-        eigenvalues, basis = np.linalg.eigh(flat @ flat.T)
-        scores = basis * np.sqrt(eigenvalues.clip(min=0))
-    else:
-        eigenvalues, basis = np.linalg.eigh(flat.T @ flat)
-        scores = flat @ basis
-    components = scores[:, eigenvalues > 1e-9 * eigenvalues[-1]][:, -_N_COMPONENTS:]
+    is_wide = len(flat) < flat.shape[1]
+    gram = flat @ flat.T if is_wide else flat.T @ flat
+    eigenvalues, basis = eigh(gram, subset_by_index=(max(0, len(gram) - _N_COMPONENTS), len(gram) - 1))
+    components = (basis if is_wide else flat @ basis)[:, eigenvalues > 1e-9 * eigenvalues[-1]]
     axes = {"residual_unit": resid, "principal_component": components.reshape(*resid.shape[:2], -1)}
     if directions is not None:
         axes["difference_in_means"] = resid @ directions.T
     columns = {method: np.concatenate([values, -values], axis=-1) for method, values in axes.items()}
-    columns["random_direction"] = resid @ rng.standard_normal((resid.shape[-1], n_random))
+    columns["random_direction"] = resid.astype(np.float32) @ rng.standard_normal((flat.shape[1], n_random), np.float32)
     return {method: values for method, values in columns.items() if values.size}

@@ -22,7 +22,7 @@ from groundlab.lab.ranking import RESIDUAL_INDEX, publish_evidence, publish_rank
 from groundlab.lab.recorder import Encoding, Recorder
 from groundlab.lab.saes import obtain_saes
 from groundlab.lab.steering import SteeringTask, make_task
-from groundlab.models.chat import Chat, open_chat
+from groundlab.models.chat import Chat
 from groundlab.sae.files import SaeFiles
 from groundlab.store.activations import Activations
 from groundlab.store.cache import save_arrays
@@ -233,7 +233,7 @@ class Lab:
     @cached_property
     def _labeller(self) -> Chat | None:
         settings = self.config.meaning.labeller
-        return open_chat(settings, self.folder.cache, self.config.device) if settings else None
+        return self._recorder.chat(settings) if settings else None
 
     @cached_property
     def _saes(self) -> dict[int, SaeFiles]:

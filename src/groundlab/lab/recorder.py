@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from groundlab.config import Config
+from groundlab.config import ChatConfig, Config
 from groundlab.errors import GroundlabError
+from groundlab.models.chat import Chat, LocalChat, open_chat
 from groundlab.models.checkpoint import Checkpoint, check_layer, inspect_checkpoint
 from groundlab.progress import progress_bar
 from groundlab.sae.files import SaeFiles
@@ -62,6 +63,11 @@ class Recorder:
         if self.model.backbone.interventions:
             raise GroundlabError("A Lab cannot compute inside `model.steer(...)`. Call it outside the block.")
         return self.model
+
+    def chat(self, settings: ChatConfig) -> Chat:
+        if settings.model == self.config.model and not settings.base_url:
+            return LocalChat(settings.model, lambda: self.unsteered_model)  # rather than a second copy
+        return open_chat(settings, self.cache, self.config.device)
 
     def record(self, turns: Sequence[Turn], layers: Sequence[int], label: str) -> np.ndarray:
         """Record whatever is not yet cached, in one pass for all layers. Returns the ids of the turns."""

@@ -10,7 +10,6 @@ import pandas as pd
 from groundlab.config import Config
 from groundlab.errors import GroundlabError, some_of
 from groundlab.lab.recorder import Recorder
-from groundlab.models.chat import open_chat
 from groundlab.norms import load_words
 from groundlab.progress import progress_bar
 from groundlab.stats.shares import word_means
@@ -186,8 +185,7 @@ def make_task(recorder: Recorder, coder: Coder | None) -> SteeringTask:
     if coder is None and (reason := why_no_coder(config)):
         raise GroundlabError(f"Answers cannot be coded: {reason}.")
     if coder is None and config.coder.chat:
-        chat = open_chat(config.coder.chat, recorder.cache, config.device)
-        coder = ChatCoder(chat, config.coder.categories or DESCRIPTIONS)
+        coder = ChatCoder(recorder.chat(config.coder.chat), config.coder.categories or DESCRIPTIONS)
     coder = coder or LocalCoder(config.coder.encoder, config.device)
     words = load_words(config.steering.words, config.language)
     return SteeringTask(recorder, coder, load_prompt(config.steering.prompt), words)

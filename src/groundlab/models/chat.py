@@ -1,10 +1,10 @@
 """Ask questions of a local model or of an OpenAI-compatible endpoint."""
 
+import functools
 import json
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from groundlab.config import ChatConfig
@@ -31,16 +31,12 @@ class Chat(Protocol):
 
 class LocalChat:
     def __init__(self, name: str, load: Callable[[], "Model"]) -> None:
-        self.key, self._load = f"{name} ({inspect_checkpoint(name).revision[:12]})", load
-
-    @cached_property
-    def _model(self) -> "Model":
-        return self._load()
+        self.key, self._load = f"{name} ({inspect_checkpoint(name).revision[:18]})", load
 
     def ask(self, questions: Sequence[str], max_tokens: int, seed: int | None = None) -> list[str | None]:
-        prompts = [self._model.chat_prompt(question) for question in questions]
+        model = self._load()
         options: dict[str, Any] = {"max_new_tokens": max_tokens, "temperature": float(seed is not None)}
-        (samples,) = self._model.generate_under([()], prompts, [seed or 0], **options)
+        (samples,) = model.generate_under([()], list(map(model.chat_prompt, questions)), [seed or 0], **options)
         return [_usable(sample.text, sample.complete) for (sample,) in samples]
 
 
@@ -55,7 +51,7 @@ class ApiChat:
         if settings.api_key_env and not os.environ.get(settings.api_key_env):
             raise GroundlabError(f"{settings.api_key_env} is not set. Export the key for {settings.base_url} in it.")
 
-    @cached_property
+    @functools.cached_property
     def _client(self) -> Any:
         import openai
 
@@ -102,6 +98,7 @@ def _usable(text: str | None, complete: bool) -> str | None:
 
 
 def open_chat(settings: ChatConfig, cache: Cache | None = None, device: str = "auto") -> Chat:
+    @functools.cache
     def load() -> "Model":
         from groundlab.models.loading import load_model
 

@@ -4,7 +4,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csc_array, sparray
 
-_BLOCK_CELLS = 2**24
+from groundlab.stats.selection import ready_to_multiply
+
+_BLOCK_CELLS = 2**22
 
 
 def unit_columns(matrix: sparray) -> csc_array:
@@ -35,10 +37,11 @@ def null_maxima(
     n_words, n_columns = columns.shape
     orders = np.tile(np.arange(n_words, dtype=np.int32), (n_permutations, 1))
     np.random.default_rng(seed).permuted(orders, axis=1, out=orders)
+    orders = orders.T.copy()
     maxima = np.full((ratings.shape[1], n_permutations), -np.inf)
     size = max(1, _BLOCK_CELLS // max(n_words, n_permutations))
     for start in range(0, n_columns, size):
-        block = columns[:, start : start + size].astype(np.float32).toarray()
+        block = ready_to_multiply(columns[:, start : start + size], np.float32)
         for dimension, values in enumerate(ratings.T.astype(np.float32)):
-            np.maximum(maxima[dimension], (values[orders] @ block).max(axis=1), out=maxima[dimension])
+            np.maximum(maxima[dimension], (block.T @ values[orders]).max(axis=0), out=maxima[dimension])
     return maxima

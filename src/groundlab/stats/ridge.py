@@ -4,11 +4,18 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csc_array, issparse
 
-from groundlab.stats.selection import N_FOLDS, Columns, Ratings, dense, mean_and_inverse_sd, training_weights
+from groundlab.stats.selection import (
+    N_FOLDS,
+    SPARSE_BELOW,
+    Columns,
+    Ratings,
+    dense,
+    mean_and_inverse_sd,
+    training_weights,
+)
 
 PENALTIES = 10 ** np.arange(1, 7.25, 0.5)
 _BLOCK_COLUMNS = 4096
-_RARE = 0.03  # below this share of words, a sparse product is the faster
 
 Kernels = Float[np.ndarray, "fold word word"]
 
@@ -23,7 +30,7 @@ def fold_kernels(prompts: Columns, folds: np.ndarray) -> Kernels:
     for matrix in prompts:
         if issparse(matrix):
             matrix = csc_array(matrix, dtype=float)
-            is_rare = np.diff(matrix.indptr) < _RARE * n_words
+            is_rare = np.diff(matrix.indptr) < SPARSE_BELOW * n_words
             rare, matrix = matrix[:, is_rare].tocsr(), matrix[:, ~is_rare]
             for kernel, inverse_sd in zip(kernels, mean_and_inverse_sd(weights, rare)[1], strict=True):
                 scaled = (rare * inverse_sd).tocsr()

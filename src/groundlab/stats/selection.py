@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from scipy.sparse import issparse
 
 N_FOLDS = 10
+SPARSE_BELOW = 0.03  # the share of non-zero cells under which a sparse product is the faster
 _BLOCK_CELLS = 2**22
 _PENALTY = 10.0  # keeps a regression on a few standardised columns stable when they are collinear
 
@@ -41,6 +42,12 @@ def dense(matrix: Any) -> np.ndarray:
     return np.asarray(matrix.toarray() if issparse(matrix) else matrix, dtype=float)
 
 
+def ready_to_multiply(matrix: Any, dtype: type = float) -> Any:
+    """Sparse or dense, whichever gives the faster product."""
+    is_sparse = issparse(matrix) and matrix.nnz < SPARSE_BELOW * matrix.shape[0] * matrix.shape[1]
+    return (matrix if is_sparse or not issparse(matrix) else matrix.toarray()).astype(dtype, copy=False)
+
+
 def mean_and_inverse_sd(weights: Weights, matrix: Any) -> tuple[np.ndarray, np.ndarray]:
     """Of each column in each subset. The inverse is 0 where the column is constant."""
     shares = weights / weights.sum(axis=1, keepdims=True)
@@ -53,24 +60,27 @@ def mean_and_inverse_sd(weights: Weights, matrix: Any) -> tuple[np.ndarray, np.n
 def top_columns(prompts: Columns, ratings: Ratings, weights: Weights, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """The indices and scores [subset, dimension, k] of the best columns, by the mean over prompts of Pearson's r."""
     (n_words, n_columns), shape = prompts[0].shape, (len(weights), ratings.shape[1])
+    if shape[1] > 1 and n_words * shape[0] * shape[1] > 4 * _BLOCK_CELLS:
+        halves = (top_columns(prompts, half, weights, k) for half in np.array_split(ratings, 2, axis=1))
+        best, best_scores = (np.concatenate(parts, axis=1) for parts in zip(*halves, strict=True))
+        return best, best_scores
     shares = weights / weights.sum(axis=1, keepdims=True)
     centres, scales = mean_and_inverse_sd(weights, ratings)
-    best, best_scores = np.empty((*shape, 0), dtype=int), np.empty((*shape, 0))
-    size = max(1, _BLOCK_CELLS // max(n_words, shape[0] * shape[1]))
+    targets = ((ratings[:, None] - centres) * scales * shares.T[..., None]).reshape(n_words, -1)
+    best, best_scores = np.empty((0, *shape), dtype=int), np.empty((0, *shape))
+    size = max(1, _BLOCK_CELLS // max(n_words, targets.shape[1]))
     for start in range(0, n_columns, size):
         indices = np.arange(start, min(start + size, n_columns))
-        scores = np.zeros((*shape, len(indices)))
+        scores = np.zeros((len(indices), *shape))
         for prompt in prompts:
-            block = dense(prompt[:, start : start + size])
+            block = ready_to_multiply(prompt[:, start : start + size])
             inverse_sd = mean_and_inverse_sd(weights, block)[1] / len(prompts)
-            for dimension, values in enumerate(ratings.T):
-                z = (values - centres[:, dimension, None]) * scales[:, dimension, None]
-                scores[:, dimension] += ((shares * z) @ block) * inverse_sd
-        best = np.concatenate([best, np.broadcast_to(indices, scores.shape)], axis=-1)
-        scores = np.concatenate([best_scores, scores], axis=-1)
-        order = scores.argmax(-1)[..., None] if k == 1 else np.argsort(-scores, kind="stable")[..., :k]
-        best, best_scores = np.take_along_axis(best, order, -1), np.take_along_axis(scores, order, -1)
-    return best, best_scores
+            scores += (block.T @ targets).reshape(scores.shape) * inverse_sd.T[..., None]
+        best = np.concatenate([best, np.broadcast_to(indices[:, None, None], scores.shape)])
+        scores = np.concatenate([best_scores, scores])
+        order = scores.argmax(axis=0)[None] if k == 1 else np.argsort(-scores, axis=0, kind="stable")[:k]
+        best, best_scores = np.take_along_axis(best, order, 0), np.take_along_axis(scores, order, 0)
+    return np.moveaxis(best, 0, -1), np.moveaxis(best_scores, 0, -1)
 
 
 def hold_out(prompts: Columns, ratings: Ratings, folds: np.ndarray, sizes: Sequence[int] = (1,)) -> list[HeldOut]:
