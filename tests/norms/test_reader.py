@@ -73,6 +73,12 @@ def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, text, message):
         read(tmp_path, text)
 
 
+def test_summary_rows_go_and_words_with_their_names_stay(tmp_path):
+    body = "word,joy,size\ncat,1,2\ndog,2,6\n"
+    assert read(tmp_path, body + "Total,3,8\nMean:,1.5,\nSD,0.71,2.83").index.tolist() == ["cat", "dog"]
+    assert read(tmp_path, body + "total,3,1\nmean,6,4").index.tolist() == ["cat", "dog", "total", "mean"]
+
+
 def test_capitals_that_tell_words_apart_are_kept(tmp_path):
     text = "word,joy\nEssen,1\nessen,2\nHund,3"
     assert read(tmp_path, text, language="de").index.tolist() == ["Essen", "essen", "Hund"]

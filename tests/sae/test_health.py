@@ -35,6 +35,17 @@ def test_an_exact_sae_recovers_all_of_the_loss_and_an_empty_one_none(tmp_path, s
     assert fit["explained_variance"] == pytest.approx(1) if scale else fit["explained_variance"] < 0
 
 
+def test_one_token_with_a_huge_residual_swamps_neither_the_fit_nor_the_examples(sae):
+    model = gl.load_model(tiny.hf_model(), tokenizer=tiny.tokenizer())
+    (plain,) = measure_fit(model, {2: lambda: sae}, tiny.PROMPTS)
+    (ids,) = model.tokenize(["A lemon tastes~"])
+    model.hf.get_input_embeddings().weight.data[ids[-1]] *= 1e4
+    (with_sink,) = measure_fit(model, {2: lambda: sae}, [*tiny.PROMPTS, "A lemon tastes~"])
+    assert with_sink["explained_variance"] == pytest.approx(plain["explained_variance"], 1e-4)
+    (norms,) = model.scan([ids], [(2, lambda resid: resid.norm(dim=-1))])
+    assert (norms[:, 0] > 0).tolist() == [False, *[True] * 14, False]
+
+
 def test_a_run_stops_on_a_misfit_before_recording_and_the_check_shows_it(tmp_path):
     config = study.write_study(tmp_path)
     save_exact_sae(tmp_path / "saes/layer_1")

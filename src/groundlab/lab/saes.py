@@ -90,6 +90,7 @@ def train_on_dataset(
     import torch
 
     from groundlab.models.loading import load_model
+    from groundlab.models.recording import is_outlier
     from groundlab.sae.loading import load_sae
     from groundlab.sae.training import cut_into_contexts, stream_texts, train_saes
 
@@ -106,7 +107,7 @@ def train_on_dataset(
     for layer, resid in zip(layers, torch.cat(held_out, dim=1), strict=True):
         row: dict[str, float] = {"layer": layer, "held_out_tokens": len(resid)}
         if len(resid):
-            fit = load_sae(folders[layer], device=device).encode_sparse(resid)
+            fit = load_sae(folders[layer], device=device).encode_sparse(resid[~is_outlier(resid)])
             row |= {"l0": fit.l0, "explained_variance": fit.explained_variance}
         rows.append(row)
     return pd.DataFrame(rows)

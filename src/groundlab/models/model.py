@@ -16,7 +16,7 @@ from groundlab.models.backbone import Backbone, Intervention
 from groundlab.models.checkpoint import check_layer
 from groundlab.models.generation import Condition, Decoding, Sample, generate_grid
 from groundlab.models.packing import Indices, Pack, Tokens, in_batches, pack
-from groundlab.models.recording import read_slots, run_pack, token_budget, token_losses
+from groundlab.models.recording import is_outlier, read_slots, run_pack, token_budget, token_losses
 from groundlab.models.sampling import Sampler
 from groundlab.progress import progress_bar
 
@@ -121,13 +121,15 @@ class Model:
         *,
         progress: str | None = None,
     ) -> list[Float[np.ndarray, "token reader"]]:
-        """Apply each reader to its layer's residual at every token. The first token, an outlier, reads as 0."""
+        """Apply each reader to its layer's residual at every token. The first token and outliers read as 0."""
         layers = self._check_layers(layer for layer, _ in readers)
         scans = [np.empty(0)] * len(prompts)
 
         def read(batch: list[int], packed: Pack) -> None:
             resid = self._read_finite(packed, np.arange(len(packed.tokens)), layers)
-            values = torch.stack([reader(resid[layers.index(layer)]) for layer, reader in readers], dim=1).numpy()
+            of_layer = dict(zip(layers, resid, strict=True))
+            columns = [reader(of_layer[layer]) * ~is_outlier(of_layer[layer]) for layer, reader in readers]
+            values = torch.stack(columns, dim=1).numpy()
             values[packed.positions == 0] = 0
             for index, path in zip(batch, packed.paths, strict=True):
                 scans[index] = values[path[path >= 0]]

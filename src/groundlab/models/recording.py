@@ -23,6 +23,12 @@ def token_budget(backbone: Backbone) -> int:
     return 2048 if backbone.device.type == "cpu" else 16384
 
 
+def is_outlier(resid: Float[Tensor, "token d_model"]) -> Tensor:
+    """Models park attention on a few tokens, mostly the first, whose huge residuals would swamp any statistic."""
+    norms = resid.norm(dim=-1)
+    return norms > 10 * norms.median()
+
+
 def run_pack(backbone: Backbone, pack: Pack, hooks: dict[int, Hook], memory: Callable | None = None) -> Tensor:
     tokens, positions = torch.from_numpy(np.stack([pack.tokens, pack.positions])).to(backbone.device)
     return backbone.forward(tokens, positions, plan_prompts(pack, backbone.device, memory), hooks)

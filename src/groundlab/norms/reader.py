@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from groundlab.config import dimension_name
@@ -20,6 +21,8 @@ _WORD_HEADERS = ("word", "words", "noun", "cue", "concept", "item", "stimulus", 
 _ROW_NUMBER_HEADERS = ("", "#", "id", "index", "no", "no.", "row")
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nil", "missing", "-", "--", "\u2013", "\u2014"}
 _MISSING |= {".", "?", "#div/0!", "#null!", "#value!", "#num!", r"\n", "<na>"}
+_SUMMARIES = dict.fromkeys(("total", "totals", "grand total", "sum"), "sum") | {"sd": "std", "std": "std"}
+_SUMMARIES |= dict.fromkeys(("mean", "average", "avg"), "mean") | {name: name for name in ("median", "min", "max")}
 _NUMBER = re.compile(r"[+-]?(?=[.,]?\d)[\d.,]*(?:[ ']\d{3}[\d.,]*)*(?:e[+-]?\d+)?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
@@ -45,10 +48,22 @@ def read_norms(path: Path, language: str = "en") -> pd.DataFrame:
     if unnamed := [line for line, word, ok in zip(lines, table.index, has_rating, strict=True) if ok and not word]:
         raise GroundlabError(f"Line {unnamed[0]} of {path} has ratings and no word. Add the word or remove the line.")
     table = table[has_rating & ~table.reset_index(allow_duplicates=True).duplicated().to_numpy()]
+    table = _without_summary_rows(table)
     if table.index.has_duplicates:
         twice = some_of(table.index[table.index.duplicated()].unique())
         raise GroundlabError(f"{path} has different ratings in several rows for: {twice}. Keep one row for each word.")
     return table
+
+
+def _without_summary_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """`total` and `mean` are words too, so a closing row goes only if its numbers are what its name says."""
+    names = [word.lower().rstrip(":") for word in table.index]
+    n_words = next((row + 1 for row in reversed(range(len(names))) if names[row] not in _SUMMARIES), 0)
+    words, is_word = table[:n_words], np.ones(len(table), dtype=bool)
+    for row in range(n_words, len(table)):
+        given = table.iloc[row].dropna()
+        is_word[row] = not np.allclose(given, words[given.index].agg(_SUMMARIES[names[row]]), rtol=0.01, atol=0.051)
+    return table[is_word]
 
 
 def read_words(path: Path, language: str = "en") -> list[str]:

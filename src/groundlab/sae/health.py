@@ -1,4 +1,4 @@
-"""How well an SAE fits a model, over every token of some prompts but the first."""
+"""How well an SAE fits a model, over every token of some prompts but the first and any outliers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from groundlab.models.model import Model
+from groundlab.models.recording import is_outlier
 from groundlab.sae.sae import Sae
 
 
@@ -25,7 +26,7 @@ def measure_fit(
     model.record_tokens(model.tokenize(prompts), saes, batches.append)
     clean = model.loss(prompts)
     for (layer, load), resid in zip(saes.items(), torch.cat(batches, dim=1), strict=True):
-        sae = load()
+        sae, resid = load(), resid[~is_outlier(resid)]
         encoded = sae.encode_sparse(resid)
         with model.steer(_Replace(layer, sae.reconstruct)):
             spliced = model.loss(prompts)
