@@ -89,7 +89,8 @@ def plan_prompts(pack: Pack, device: torch.device, memory: Memory | None = None)
     bands = [(slice(start, stop), size + depths[stop - 1]) for start, stop in pairwise(edges)]
 
     # The tokens that descend from a slot follow it, up to the last token of the last prompt through it.
-    subtree_ends = np.zeros(n_tokens + 1, dtype=np.int64)  # the spare last entry takes the -1s
+    # Filler sees itself, since some kernels give NaN for a query that sees nothing.
+    subtree_ends = np.arange(n_tokens + 1)  # the spare last entry takes the -1s
     np.maximum.at(subtree_ends, pack.paths, pack.last[:, None])
     ends = np.where(is_real, subtree_ends[keys], -1)
 
