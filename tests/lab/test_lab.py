@@ -170,6 +170,24 @@ def test_other_norms_need_no_model(config, out, tmp_path, work):
     assert "no dimension of these norms belongs to a component" in lab.run().read_text()
 
 
+def test_switching_to_norms_that_the_folder_already_holds_gives_their_ranking(config, out, tmp_path):
+    pd.read_csv(config.parent / "norms.csv")[["word", "color"]].to_csv(tmp_path / "other.csv", index=False)
+    lab = make_lab(config, out)
+    lab.rank()
+    expected = make_lab(config, out).rank(tmp_path / "other.csv")
+    assert lab.rank(tmp_path / "other.csv").equals(expected)
+
+
+def test_a_feature_of_another_sae_from_the_same_commit_is_refused(config, out, hub_cache):
+    repo, release = hub_cache("google/gemma-scope-2-4b-it"), "gemma-scope-2-4b-it-res"
+    for seed, l0 in enumerate(("small", "big")):
+        tiny.save_gemma_scope(repo / f"resid_post/layer_1_l0_{l0}", 1, seed=seed)
+    lab = make_lab(config, out, {"layers": [1], "sae": {"release": release, "id": "layer_1_l0_small"}})
+    assert lab.describe(gl.load_sae(release, "layer_1_l0_small").feature(0))["feature"] == 0
+    with pytest.raises(gl.GroundlabError, match="another model or SAE"):
+        lab.describe(gl.load_sae(release, "layer_1_l0_big").feature(0))
+
+
 def test_with_no_corpus_the_dose_unit_is_the_highest_activation_on_the_words(config, tmp_path):
     lab = make_lab(config, tmp_path, {"corpus": "none"})
     feature = lab.top_feature("Color")

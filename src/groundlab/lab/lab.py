@@ -99,7 +99,7 @@ class Lab:
         """Every candidate on every dimension. Given other norms, the lab and its folder switch to them."""
         if norms is not None and str(norms) != self.config.norms:
             config = self.config.model_copy(update={"norms": str(norms)})
-            self._inputs, self.config = read_inputs(config), config
+            self._inputs, self.config, self._ranking = read_inputs(config), config, None
         self._open()
         if self._ranking is None or not self.folder.has("ranking.csv"):
             candidates, layers, inputs = self.candidates(), self.health(), self._inputs
@@ -172,7 +172,9 @@ class Lab:
     def _check_is_ours(self, feature: "Feature") -> None:
         self._open()
         own = self._saes.get(feature.layer)
-        if feature.model not in (None, self.config.model) or not own or own.revision != feature.revision:
+        # A revision alone is not enough: all the SAEs of a hub repository share its commit.
+        is_own_sae = own is not None and (own.name, own.revision) == (feature.sae, feature.revision)
+        if feature.model not in (None, self.config.model) or not is_own_sae:
             raise GroundlabError(f"Feature {feature} is of another model or SAE. Get it with this lab's `feature`.")
 
     def _meanings(self, places: Sequence[tuple[int, int]]) -> list[dict[str, Any]]:
