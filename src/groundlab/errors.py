@@ -11,3 +11,8 @@ def some_of(names: Iterable[object], limit: int = 8) -> str:
     """The first few names, for a message."""
     listed = [str(name) for name in names]
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
+
+
+def in_one_line(error: Exception, limit: int = 200) -> str:
+    """The start of a library's message, to quote in one of ours."""
+    return " ".join(str(error).split())[:limit]

@@ -74,7 +74,7 @@ class Lab:
 
     def health(self) -> pd.DataFrame:
         """How well each SAE fits the model on this lab's prompts. A poor fit is shown here, not refused."""
-        self._open(refuse_poor_fit=False)
+        self._check_inputs()  # not `_open`: a look at the SAEs leaves earlier results in place
         on_words, rows = self._on_words(), []
         for layer, words in on_words.items():
             parts = {"words": words} | ({"cloze": self._cloze[layer]} if self._cloze else {})
@@ -206,15 +206,14 @@ class Lab:
         self.folder.claim("run")
         return facts
 
-    def _open(self, refuse_poor_fit: bool = True) -> None:
+    def _open(self) -> None:
         """Check the inputs and the SAEs, and bring the manifest up to date."""
         config, facts = self.config, self._check_inputs()
         facts["saes"] = {str(layer): {"name": sae.name, "revision": sae.revision} for layer, sae in self._saes.items()}
         facts |= {"config": config.model_dump(), "language": config.language, "seed": config.seed}
-        if refuse_poor_fit and config.sae.require_fit:
+        if config.sae.require_fit:
             refuse_misfits(sae_fit(self._recorder, self._saes, self._inputs), self._saes, config.model)
-        if refuse_poor_fit:  # a mere look at the SAEs' health leaves earlier results in place
-            self.folder.describe("run", facts)
+        self.folder.describe("run", facts)
 
     @property
     def _why_no_steering(self) -> str | None:

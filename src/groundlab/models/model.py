@@ -165,8 +165,7 @@ class Model:
 
     def steer(self, *interventions: Intervention) -> AbstractContextManager[None]:
         """Apply interventions inside a `with` block, to these methods and to plain calls of `self.hf`. Blocks nest."""
-        for intervention in interventions:
-            check_layer(intervention.layer, self.n_layers, self.name)
+        self._check_interventions(interventions)
         return self.backbone.steer(interventions)
 
     def generate(self, prompts: Sequence[str], seeds: Iterable[int] = (0,), **options: Any) -> list[list[str]]:
@@ -194,8 +193,8 @@ class Model:
         seeds = list(seeds)
         if max_new_tokens < 1 or min(seeds, default=0) < 0:
             raise GroundlabError("Give a max_new_tokens of 1 or more, and seeds of 0 or more.")
-        for intervention in (intervention for condition in conditions for intervention in condition):
-            check_layer(intervention.layer, self.n_layers, self.name)
+        for condition in conditions:
+            self._check_interventions(condition)
         settings = self.hf.generation_config
         ends = self.tokenizer.eos_token_id if settings.eos_token_id is None else settings.eos_token_id
         decoding = Decoding(
@@ -211,6 +210,10 @@ class Model:
 
     def _to_text(self, answers: list[list[int]]) -> list[str]:
         return self.tokenizer.backend_tokenizer.decode_batch(answers, skip_special_tokens=True)
+
+    def _check_interventions(self, interventions: Condition) -> None:
+        for intervention in interventions:
+            check_layer(intervention.layer, self.n_layers, self.name)
 
     def _check_layers(self, layers: Iterable[int]) -> list[int]:
         wanted = list(dict.fromkeys(map(int, layers)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from groundlab.errors import GroundlabError
+from groundlab.errors import GroundlabError, in_one_line
 from groundlab.models.checkpoint import hub_file, read_json
 from groundlab.paths import cache_folder
 from groundlab.store.files import atomically
@@ -82,7 +82,7 @@ def _convert_release(release: str, sae_id: str, folder: Path) -> None:
     try:
         sae = SAE.from_pretrained(release, sae_id, device="cpu")
     except (ValueError, OSError) as error:
-        reason = " ".join(str(error).split())[:300]
+        reason = in_one_line(error, 300)
         raise GroundlabError(
             f"SAELens could not fetch {sae_id} of {release} ({reason}). Check both names, or set `sae.path`."
         ) from None

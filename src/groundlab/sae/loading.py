@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from groundlab.errors import GroundlabError, some_of
+from groundlab.errors import GroundlabError, in_one_line, some_of
 from groundlab.models.hardware import choose_device
 from groundlab.sae.files import GEMMA_SCOPE_WEIGHTS, SaeFiles, find_sae
 from groundlab.sae.sae import Sae, jump_relu
@@ -31,7 +31,7 @@ def read_sae(files: SaeFiles, layer: int | None, device: str) -> Sae:
             warnings.filterwarnings("ignore", r"\s*This SAE has non-empty model_from_pretrained_kwargs")
             module = SAE.load_from_disk(str(files.weights.parent), device=target, dtype="float32").requires_grad_(False)
     except (KeyError, RuntimeError) as error:
-        reason = " ".join(str(error).split())[:200]
+        reason = in_one_line(error)
         raise GroundlabError(
             f"SAELens cannot load {files.name} ({reason}). Save it with save_inference_model."
         ) from None

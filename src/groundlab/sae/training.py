@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from groundlab.errors import GroundlabError, some_of
+from groundlab.errors import GroundlabError, in_one_line, some_of
 from groundlab.models.model import Model
 from groundlab.progress import progress_bar
 from groundlab.store.files import atomically
@@ -39,7 +39,7 @@ def stream_texts(dataset: str, column: str = "text", subset: str | None = None) 
             if isinstance(row[column], str) and row[column].strip():
                 yield row[column].removeprefix("\ufeff")
     except (OSError, ValueError, KeyError) as error:
-        reason = " ".join(str(error).split())[:200]
+        reason = in_one_line(error)
         raise GroundlabError(f"Could not read {dataset}: {reason}. Check its name, subset and column.") from None
 
 
