@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from groundlab.steering.directions import Direction
     from groundlab.steering.handoff import edit_trace, lens_hooks
     from groundlab.steering.interventions import Ablate, Add, Clamp, ProjectOut, Scale, grid, together
+    from groundlab.studies.norms import compare_norms, describe_norms, lexical_decision, reliability
+    from groundlab.studies.probe import probe
+    from groundlab.studies.rsa import rsa
+    from groundlab.studies.select import select_stimuli
 
 __all__ = [
     "Ablate",
@@ -31,13 +35,20 @@ __all__ = [
     "RandomPush",
     "Sae",
     "Scale",
+    "compare_norms",
+    "describe_norms",
     "edit_trace",
     "grid",
     "lens_hooks",
+    "lexical_decision",
     "load_config",
     "load_model",
     "load_norms",
     "load_sae",
+    "probe",
+    "reliability",
+    "rsa",
+    "select_stimuli",
     "together",
 ]
 
@@ -64,6 +75,13 @@ _HOMES = {
     "load_norms": "norms",
     "load_sae": "sae.loading",
     "together": "steering.interventions",
+    "compare_norms": "studies.norms",
+    "describe_norms": "studies.norms",
+    "lexical_decision": "studies.norms",
+    "reliability": "studies.norms",
+    "probe": "studies.probe",
+    "rsa": "studies.rsa",
+    "select_stimuli": "studies.select",
 }
 
 

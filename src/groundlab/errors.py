@@ -16,3 +16,8 @@ def some_of(names: Iterable[object], limit: int = 8) -> str:
 def in_one_line(error: Exception, limit: int = 200) -> str:
     """The start of a library's message, to quote in one of ours."""
     return " ".join(str(error).split())[:limit]
+
+
+def reading_option(name: str, value: str) -> str:
+    """Both ways to give an option for reading a table, for a message."""
+    return f"--{name.replace('_', '-')} {value} (or, for any table, FILE::{name}={value})"

@@ -105,7 +105,7 @@ def test_a_file_that_cannot_be_had_says_where_it_goes(tmp_path, monkeypatch):
     with pytest.raises(gl.GroundlabError, match=r"Save https://.* as .*human_ground_truth_ratings\.csv") as caught:
         gl.load_norms("troche")
     wrong = tmp_path / str(caught.value).split(" as ")[1].removesuffix(".")
-    wrong.parent.mkdir(parents=True)
+    wrong.parent.mkdir(parents=True, exist_ok=True)
     wrong.write_text("word,joy\ncat,1")
     with pytest.raises(gl.GroundlabError, match="not the published"):
         gl.load_norms("troche")

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from groundlab.behavior.task import Study, Task, load_task, open_study
+from groundlab.config.reading import split_source
 from groundlab.config.settings import dimension_name
 from groundlab.errors import GroundlabError, some_of
 from groundlab.norms.downloads import kelly_file
 from groundlab.norms.kelly import one_hot, read_clues
-from groundlab.norms.reader import read_norms, read_responses
+from groundlab.norms.raw import read_responses
+from groundlab.norms.registry import load_norms
 from groundlab.stats.reliability import reliability_from_variances, reliability_of_shares, split_half_reliability
 from groundlab.store.keys import file_sha256
 from groundlab.store.run import Run
@@ -40,16 +42,17 @@ def ceiling(
         raise GroundlabError("Give one of --task, --responses, or --means with --sds.")
     run = Run(out)
     run.check_command("behavior ceiling")
-    files = {str(path): Path(path) for path in (responses, means, sds) if path}
+    files = {str(path): Path(split_source(path)[0]) for path in (responses, means, sds) if path}
     if task is not None:
         study = open_study(load_task(task, {"panel_size": panel_size} if panel_size else {}))
         table, facts = of_study(study), study.describe()
         if table.empty:
             raise GroundlabError(f"{study.task.norms} has means alone. Give --responses, or --means with --sds.")
     elif responses is not None:
-        table, facts = of_responses(_chosen(read_responses(Path(responses), language, rater_column), columns), seed), {}
+        raw = read_responses([responses], language, rater_column).ratings.droplevel(["survey", "rater"])
+        table, facts = of_responses(_chosen(raw.dropna(how="all"), columns), seed), {}
     else:
-        centres, spreads = (_chosen(read_norms(Path(str(path)), language), columns) for path in (means, sds))
+        centres, spreads = (_chosen(load_norms(str(path), language), columns) for path in (means, sds))
         table, facts = of_summaries(centres, spreads, panel_size), {}
     if task is None and not columns:
         table = table[table["measure"] != "mean"]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from groundlab.errors import GroundlabError, some_of
-from groundlab.norms.reader import read_text_columns
+from groundlab.norms.lists import read_text_columns
 from groundlab.stats.agreement import agreement, kappa
 from groundlab.stats.shares import N_RESAMPLES, estimate
 from groundlab.store.files import write_text

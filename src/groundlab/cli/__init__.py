@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from groundlab.cli import behavior
+from groundlab.cli import behavior, geometry, norms
 from groundlab.cli.options import (
     ApiKeyEnv,
     BaseUrl,
@@ -21,6 +21,7 @@ from groundlab.cli.options import (
     print_findings,
     print_table,
 )
+from groundlab.cli.tables import reads_table
 from groundlab.errors import GroundlabError, some_of
 from groundlab.store.files import write_text
 
@@ -32,6 +33,7 @@ app = group("Find the SAE features that track human word norms, and test whether
 sae = group("Train and check sparse autoencoders.")
 cloze = group("Build and check cloze corpora.")
 app.add_typer(behavior.app, name="behavior")
+app.add_typer(norms.app, name="norms")
 app.add_typer(sae, name="sae")
 app.add_typer(cloze, name="cloze")
 
@@ -56,9 +58,10 @@ def run(config: Preset, out: LabFolder = None, set_: Overrides = None) -> None:
 
 
 @app.command()
+@reads_table("norms")
 def rank(
     activations: Annotated[Path, typer.Option(help="A run, or a folder of prompt*.json files.")],
-    norms: Annotated[str, typer.Option(help="troche, harpaintner, demo, or a table of your own.")],
+    norms: Annotated[str, typer.Option(help=geometry.NORMS)],
     out: Out,
     controls: Annotated[
         str | None, typer.Option(help="Columns of the norms, or length, frequency, concreteness.")
@@ -116,6 +119,10 @@ def steer(
     print_findings(run_request(Lab.from_run(folder), request, overrides, target, controls, out))
 
 
+app.command()(geometry.probe)
+app.command()(geometry.rsa)
+
+
 @sae.command()
 def train(
     model: Annotated[str, typer.Option(help="A hub name or a folder.")],
@@ -150,6 +157,7 @@ def check_saes(config: Preset, out: LabFolder = None, set_: Overrides = None) ->
 
 
 @cloze.command()
+@reads_table("norms")
 def select(
     norms: Annotated[str, typer.Option(help="A registered name, or a table of nouns with ratings.")],
     category: Annotated[list[str], typer.Option(help="A rule such as 'taste: gustatory >= 4, visual < 4'; repeat it.")],

@@ -1,7 +1,8 @@
 """What the commands share: options, and the printing of results."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -39,3 +40,12 @@ def print_findings(folder: Path) -> None:
     for finding in findings(Run(folder)):
         typer.echo(f"\n{finding.headline} {finding.detail}")
     typer.echo(f"\nReport: {folder / 'report.html'}")
+
+
+def text(description: str, *names: str) -> Any:
+    return typer.Option(*names, help=description, show_default=False)
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's arguments, less those left to their defaults, which the settings know."""
+    return {name: value for name, value in options.items() if value is not None}

@@ -87,7 +87,8 @@ def _anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
         return [_anchor_paths(item, folder, key * (key == "tasks")) for item in value]
     if key not in _PATH_KEYS or not isinstance(value, str | Path):
         return value
-    path = folder / Path(value).expanduser()
+    name, *options = str(value).split("::") if key in _TABLE_KEYS else [str(value)]
+    path = folder / Path(name).expanduser()
     # A registered name such as `demo` must not turn into a run folder that happens to be called so.
     is_path = path.is_file() if key in _TABLE_KEYS else key == "path" or (path.exists() and value != "")
-    return str(path.resolve()) if is_path else str(value)
+    return "::".join([str(path.resolve()), *options]) if is_path else str(value)

@@ -191,7 +191,7 @@ class Intact(Section):
 
 def _as_words(given: Any) -> Any:
     """The name of a list or a file stays as it is, and text with commas is a list itself."""
-    if isinstance(given, str) and ("," not in given or Path(given).exists()):
+    if isinstance(given, str) and ("," not in given or Path(given.split("::")[0]).exists()):
         return given
     words = given.split(",") if isinstance(given, str) else given
     if not isinstance(words, Iterable) or not (words := [str(word).strip() for word in words if str(word).strip()]):

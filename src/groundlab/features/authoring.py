@@ -1,9 +1,8 @@
 """Build a cloze corpus: pick nouns from norms, and have a model write sentences for them."""
 
-import operator
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pandas as pd
 
@@ -11,13 +10,13 @@ from groundlab.config.settings import dimension_name
 from groundlab.errors import GroundlabError, some_of
 from groundlab.features.corpus import cloze_prefix
 from groundlab.models.chat import Chat
+from groundlab.norms.screening import COMPARISONS
 
 WRITING_PROMPT = (
     "Write {n} different everyday sentences, one on each line. The last word of each must be '{noun}', and it must "
     "not appear earlier. Like an easy riddle, each should let a reader guess that last word. Theme: {theme}. "
     "Write in the language with the code '{language}'."
 )
-_COMPARISONS: dict[str, Callable] = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _MIN_PREFIX_CHARACTERS, _NOUNS_AT_ONCE = 12, 32
 
 Row = dict[str, str]
@@ -50,7 +49,7 @@ def _apply_rule(norms: pd.DataFrame, rule: str) -> tuple[str, list[str]]:
             raise GroundlabError(f"{rule!r} is not a rule. Write it like 'taste: gustatory >= 4, visual < 3.5'.")
         if (name := dimension_name(condition[1])) not in norms:
             raise GroundlabError(f"The norms have no dimension {name!r}. Use one of {some_of(norms.columns, 20)}.")
-        words = words[_COMPARISONS[condition[2]](words[name], float(condition[3]))]
+        words = words[COMPARISONS[condition[2]](words[name], float(condition[3]))]
         words = words.sort_values(name, ascending="<" in condition[2], kind="stable")
     return category.strip().lower(), words.index.tolist()
 

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.sparse import csc_array, hstack
 
 from groundlab.errors import GroundlabError, some_of
+from groundlab.norms.joins import with_same_words
 from groundlab.stats.correlation import centre_and_scale, unit_columns
 from groundlab.store.activations import Activations
 
@@ -74,13 +75,8 @@ def distinct_features(candidates: pd.DataFrame) -> pd.DataFrame:
 
 
 def rated_alike(activations: Activations, ratings: pd.DataFrame) -> Iterator[Rated]:
-    ratings = ratings.reindex(activations.words)
-    alike: dict[bytes, list[str]] = {}
-    for dimension, values in ratings.items():
-        alike.setdefault(values.notna().to_numpy().tobytes(), []).append(str(dimension))
-    for dimensions in alike.values():
-        rows = np.flatnonzero(ratings[dimensions[0]].notna())
-        yield Rated(dimensions, rows, centre_and_scale(ratings[dimensions].to_numpy(float)[rows]))
+    for dimensions, rows, values in with_same_words(ratings.reindex(activations.words)):
+        yield Rated(dimensions, rows, centre_and_scale(values))
 
 
 def feature_columns(activations: Activations, features: pd.DataFrame, rows: np.ndarray) -> list[csc_array]:

@@ -9,7 +9,7 @@ from groundlab.errors import GroundlabError, some_of
 from groundlab.features.authoring import WRITING_PROMPT, write_sentences
 from groundlab.features.corpus import load_corpus
 from groundlab.models.chat import open_chat
-from groundlab.norms.reader import read_text_columns
+from groundlab.norms.lists import read_text_columns
 from groundlab.paths import read_text
 from groundlab.progress import progress_bar
 from groundlab.store.files import write_text

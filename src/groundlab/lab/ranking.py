@@ -16,6 +16,7 @@ from groundlab.lab.inputs import Inputs, describe_norms, is_corpus_noun
 from groundlab.lab.recorder import Recorder
 from groundlab.norms import load_norms
 from groundlab.norms.controls import load_controls
+from groundlab.notices import tell
 from groundlab.progress import progress_bar
 from groundlab.store.activations import (
     Activations,
@@ -142,7 +143,8 @@ def rank_stored(
         stored, candidates = load_activations(files[0]), origin.read_table("candidates.csv")
     else:
         raise GroundlabError(f"The run {source} stopped before its ranking. Finish it with `groundlab run`.")
-    shared_ratings(stored, table)  # refuse before an earlier result is withdrawn
+    n_shared = len(shared_ratings(stored, table))  # refuse before an earlier result is withdrawn
+    tell(f"{n_shared:,} of {len(table):,} words match the activations.")
 
     inputs = {key: about.get(key) for key in ("model", "saes", "corpus")} | describe_norms(norms, table, control_table)
     inputs["activations"] = {"path": str(source), "sha256": {file.name: file_sha256(file) for file in files}}

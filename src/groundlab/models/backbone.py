@@ -11,6 +11,7 @@ from torch import Tensor
 
 from groundlab.errors import GroundlabError
 from groundlab.models.attention import PACKED_ATTENTION, Plan
+from groundlab.models.checkpoint import EMBEDDINGS
 from groundlab.models.edits import DECODING_STEP, Intervention, Places, after_first_token, apply_edits
 
 Hook = Callable[[Tensor], Tensor | None]
@@ -58,7 +59,11 @@ class Backbone:
             undo.callback(setattr, self.config, "_attn_implementation", self.config._attn_implementation)
             self.config._attn_implementation = PACKED_ATTENTION
             for layer, hook in hooks.items():
-                undo.enter_context(self.blocks[layer].register_forward_hook(lambda _m, _i, out, hook=hook: hook(out)))
+                undo.enter_context(
+                    self.blocks[0].register_forward_pre_hook(lambda _m, inputs, hook=hook: hook(inputs[0]))
+                    if layer == EMBEDDINGS
+                    else self.blocks[layer].register_forward_hook(lambda _m, _i, out, hook=hook: hook(out))
+                )
             return self.decoder(input_ids=tokens[None], position_ids=positions[None], use_cache=False, plan=plan)[0]
 
     @contextmanager

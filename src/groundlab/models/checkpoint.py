@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,8 @@ from groundlab.store.keys import files_revision
 
 # Types whose attention is plain softmax attention and whose logits are the head's output, as the packed pass assumes.
 MODEL_TYPES = ("gemma3", "gemma3_text", "gemma", "llama", "mistral", "qwen2", "qwen3", "gpt2")
+ENCODER_TYPES = ("bert", "roberta", "xlm-roberta", "distilbert", "camembert", "electra", "mpnet")  # for word vectors
+EMBEDDINGS = -1  # the layer that block 0 reads
 MODEL_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja"]
 _NO_SUCH_FILE = "{repo} has no file {wanted}. Check the name, and any layer or id in it."
 
@@ -27,13 +29,14 @@ class Checkpoint:
     revision: str
     n_layers: int
     d_model: int
+    is_encoder: bool = False
 
 
-def check_model_type(name: str, model_type: object) -> None:
-    if model_type not in MODEL_TYPES:
+def check_model_type(name: str, model_type: object, types: Sequence[str] = MODEL_TYPES) -> None:
+    if model_type not in types:
         raise GroundlabError(
             f"{name} is a {model_type!r} model, whose layout groundlab does not know. "
-            f"Use one of these types: {', '.join(MODEL_TYPES)}."
+            f"Use one of these types: {', '.join(types)}."
         )
 
 
@@ -42,17 +45,18 @@ def check_layer(layer: int, n_layers: int, name: str) -> None:
         raise GroundlabError(f"{name} has no layer {layer}. Choose among its layers 0 to {n_layers - 1}.")
 
 
-def inspect_checkpoint(name: str) -> Checkpoint:
+def inspect_checkpoint(name: str, types: Sequence[str] = MODEL_TYPES) -> Checkpoint:
     is_local = Path(name).is_dir()
     path = Path(name, "config.json") if is_local else hub_file(name, "config.json")
     config = read_json(path)
-    check_model_type(name, config.get("model_type"))
+    check_model_type(name, config.get("model_type"), types)
     text = config.get("text_config", config)
     revision = files_revision(Path(name), MODEL_FILES) if is_local else path.parent.name
-    n_layers, d_model = text.get("num_hidden_layers", text.get("n_layer")), text.get("hidden_size", text.get("n_embd"))
+    n_layers = text.get("num_hidden_layers") or text.get("n_layer") or text.get("n_layers")
+    d_model = text.get("hidden_size") or text.get("n_embd") or text.get("dim")
     if not (n_layers and d_model):
         raise GroundlabError(f"{path} gives no number of layers or no width. Save the model again with transformers.")
-    return Checkpoint(name, revision, n_layers, d_model)
+    return Checkpoint(name, revision, n_layers, d_model, config["model_type"] in ENCODER_TYPES)
 
 
 def model_folder(name: str, revision: str | None = None) -> Path:

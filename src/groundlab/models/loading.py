@@ -41,11 +41,25 @@ def load_model(source: Any, *, dtype: str = "auto", device: str = "auto", tokeni
             ignore_mismatched_sizes=True,  # reported below, in one line
             output_loading_info=True,
         )
-    if absent := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
+    _check_weights(name, report)
+    return Model(hf, tokenizer or transformers.AutoTokenizer.from_pretrained(folder), name)
+
+
+def load_encoder(name: str, dtype: str, device: str) -> Any:
+    """A BERT-type model, with no head."""
+    options = {"dtype": getattr(torch, dtype), "ignore_mismatched_sizes": True, "output_loading_info": True}
+    with quiet_loading(name):
+        hf, report = transformers.AutoModel.from_pretrained(model_folder(name), **options)
+    _check_weights(name, report)
+    return hf.to(choose_device(device)).eval()
+
+
+def _check_weights(name: str, report: dict) -> None:
+    keys = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
+    if absent := sorted(key for key in keys if not key.startswith("pooler.")):  # nothing reads an encoder's pooler
         raise GroundlabError(
             f"These weights of {name} are missing or misshapen: {some_of(absent, 3)}. Download or save it again."
         )
-    return Model(hf, tokenizer or transformers.AutoTokenizer.from_pretrained(folder), name)
 
 
 def _wrap(hf: Any, dtype: str, tokenizer: Any) -> Model:

@@ -32,7 +32,7 @@ class Model:
         self.n_layers: int = len(self.backbone.blocks)
         self.d_model: int = self.backbone.config.hidden_size
         self.device, self.dtype = self.backbone.device, self.backbone.dtype
-        self.batch_tokens = token_budget(self.backbone)
+        self.batch_tokens = token_budget(self.device)
         self.adds_bos = tokenizer("a").input_ids[0] == tokenizer.bos_token_id
 
     def __repr__(self) -> str:
@@ -79,6 +79,23 @@ class Model:
 
         self._over_packs(tokens, read, progress)
         return dict(zip(wanted, recorded, strict=True))
+
+    def record_spans(
+        self, prompts: Sequence[Tokens], spans: Sequence[slice], layers: list[int]
+    ) -> Float[Tensor, "layer prompt d_model"]:
+        """The mean residual over a span of each prompt's tokens. The layers may include the embeddings."""
+        means = torch.empty(len(layers), len(prompts), self.d_model)
+
+        def read(batch: list[int], packed: Pack) -> None:
+            own = [path[spans[index]] for index, path in zip(batch, packed.paths, strict=True)]
+            slots, places = np.unique(np.concatenate(own), return_inverse=True)
+            resid, lengths = self._read_finite(packed, slots, layers)[:, places], torch.tensor(list(map(len, own)))
+            owners = torch.arange(len(batch)).repeat_interleave(lengths)
+            sums = resid.new_zeros(len(layers), len(batch), self.d_model).index_add_(1, owners, resid)
+            means[:, batch] = sums / lengths[:, None]
+
+        self._over_packs(prompts, read, None)
+        return means
 
     def record_tokens(
         self,

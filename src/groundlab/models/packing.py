@@ -1,11 +1,13 @@
 """Pack prompts into one row of tokens, in which a prefix that they share stands once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 Tokens = list[int]
 Indices = NDArray[np.int64]
@@ -47,6 +49,14 @@ def pack(prompts: Sequence[Tokens]) -> Pack:
     # Matrix products run a tenth faster on whole tiles of rows. No token attends to the filler.
     filler = [0] * (-len(tokens) % _TILE if len(tokens) > 8 * _TILE else 0)
     return Pack(np.array(tokens + filler), np.array(positions + filler), paths, np.array(owners + filler), paths.max(1))
+
+
+def of_equal_length(prompts: Sequence[Tokens], budget: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """The indices and tokens of batches that need no padding. An encoder can share no prefix."""
+    by_length = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))
+    for length, rows in groupby(by_length, key=lambda row: len(prompts[row])):
+        for batch in torch.tensor(list(rows)).split(max(1, budget // length)):
+            yield batch, torch.tensor([prompts[row] for row in batch.tolist()])
 
 
 def in_batches(

@@ -20,9 +20,9 @@ class _DeepestLayerRead(Exception):
     pass
 
 
-def token_budget(backbone: Backbone) -> int:
+def token_budget(device: torch.device) -> int:
     """Tokens in one pass: enough to fill a GPU, or few enough to stay in a CPU's cache."""
-    return 2048 if backbone.device.type == "cpu" else 16384
+    return 2048 if device.type == "cpu" else 16384
 
 
 def is_outlier(resid: Float[Tensor, "token d_model"]) -> Tensor:

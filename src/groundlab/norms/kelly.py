@@ -5,7 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from groundlab.errors import GroundlabError, some_of
-from groundlab.norms.reader import RATER_HEADERS, read_text_columns
+from groundlab.norms.lists import read_text_columns
+from groundlab.norms.raw import RATER_HEADERS
 
 CATEGORIES = ["taxonomic", "entity", "situation", "introspective"]
 _ABSTRACT_CONDITIONS = ("abstract", "emotion")

@@ -8,6 +8,7 @@ from groundlab.errors import some_of
 from groundlab.features.baselines import METHODS
 from groundlab.report.behavior_findings import behavior_findings, profile_findings
 from groundlab.report.steering_findings import steering_findings
+from groundlab.report.study_findings import STUDY_FINDINGS
 from groundlab.report.wording import Finding, correlation, with_interval
 from groundlab.store.run import Run
 
@@ -15,6 +16,8 @@ from groundlab.store.run import Run
 def findings(run: Run) -> list[Finding]:
     if run.manifest.get("command", "").startswith("behavior"):
         return behavior_findings(run)
+    if run.manifest.get("command") in STUDY_FINDINGS:
+        return STUDY_FINDINGS[run.manifest["command"]](run)
     if run.manifest.get("command") == "steer":
         return steering_findings(run.read_table("steering.csv"))
     found = _evidence_findings(run.read_table("evidence.csv").sort_values("r", ascending=False))

@@ -55,6 +55,7 @@ def _image(chart: Any) -> str:
 
     styled = chart.configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#edf2f7")
     styled = styled.configure_legend(labelFontSize=12).configure_header(labelFontSize=13).configure_view(stroke=None)
+    styled = styled.configure_mark(aria=False)  # a description of every mark would double the file
     svg = vl_convert.vegalite_to_svg(styled.to_dict(validate=False), allowed_base_urls=[])
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 

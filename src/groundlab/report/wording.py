@@ -24,3 +24,7 @@ def points(gain: float, low: float = float("nan"), high: float = float("nan")) -
 
 def with_interval(r: float, low: float, high: float) -> str:
     return correlation(r) + ("" if pd.isna(low) else f" [{correlation(low)}, {correlation(high)}]")
+
+
+def p_value(p: float, relation: bool = False) -> str:
+    return "" if pd.isna(p) else "< .001" if p < 0.00095 else "= " * relation + correlation(p)

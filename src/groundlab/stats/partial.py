@@ -1,4 +1,4 @@
-"""Partial correlations on many resamples at once, and Holm's correction."""
+"""Partial correlations on many resamples at once, and corrections for many tests."""
 
 import numpy as np
 from jaxtyping import Float
@@ -38,4 +38,13 @@ def holm(p_values: Float[np.ndarray, " test"]) -> Float[np.ndarray, " test"]:
     order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted
+
+
+def false_discovery(p_values: Float[np.ndarray, " test"]) -> Float[np.ndarray, " test"]:
+    """Benjamini and Hochberg's adjusted p-values. An undefined test stays NaN and is not counted."""
+    from scipy.stats import false_discovery_control
+
+    adjusted, is_defined = np.full(len(p_values), np.nan), ~np.isnan(p_values)
+    adjusted[is_defined] = false_discovery_control(p_values[is_defined])
     return adjusted

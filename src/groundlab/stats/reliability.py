@@ -22,6 +22,32 @@ def reliability_of_shares(shares: Float[np.ndarray, "word category"], n_properti
     return reliability_from_variances(shares, shares * (1 - shares), n_properties)
 
 
+def intraclass_correlations(ratings: Float[np.ndarray, "word rater"]) -> dict[str, float]:
+    """Cronbach's alpha with raters as items, and Shrout and Fleiss's ICCs: one-way, agreement and consistency."""
+    n, k = ratings.shape
+    words, raters = ratings.mean(axis=1, keepdims=True), ratings.mean(axis=0)
+    between_words, between_raters = k * words.var(ddof=1), n * raters.var(ddof=1)
+    within = ((ratings - words) ** 2).sum() / (n * (k - 1))
+    error = ((ratings - words - raters + ratings.mean()) ** 2).sum() / ((n - 1) * (k - 1))
+    bias = (between_raters - error) / n
+    with np.errstate(invalid="ignore", divide="ignore"):
+        values = {
+            "cronbach_alpha": k / (k - 1) * (1 - ratings.var(axis=0, ddof=1).sum() / (k * between_words)),
+            "ICC1": (between_words - within) / (between_words + (k - 1) * within),
+            "ICC2": (between_words - error) / (between_words + (k - 1) * error + k * bias),
+            "ICC3": (between_words - error) / (between_words + (k - 1) * error),
+            "ICC1k": (between_words - within) / between_words,
+            "ICC2k": (between_words - error) / (between_words + bias),
+            "ICC3k": (between_words - error) / between_words,
+        }
+    return {name: value if between_words > 1e-12 else np.nan for name, value in values.items()}
+
+
+def stepped_up(half_r: float) -> float:
+    """Spearman-Brown: the reliability of a whole panel, from the correlation of its halves."""
+    return 2 * max(half_r, 0) / (1 + max(half_r, 0))
+
+
 def split_half_reliability(
     responses: Float[np.ndarray, "response measure"], word_of: Int[np.ndarray, " response"], seed: int
 ) -> Float[np.ndarray, " measure"]:
@@ -36,6 +62,5 @@ def split_half_reliability(
             with np.errstate(invalid="ignore"):
                 halves = np.bincount(cells, values[order], 2 * n_words) / np.bincount(cells, minlength=2 * n_words)
             correlations.append(correlations_across_words(halves[0::2, None], halves[1::2, None])[0])
-        r = max(np.mean(correlations), 0)
-        reliabilities.append(2 * r / (1 + r))
+        reliabilities.append(stepped_up(np.mean(correlations)))
     return np.array(reliabilities)

@@ -49,29 +49,40 @@ def ridge_predictions(kernels: Kernels, ratings: Ratings, folds: np.ndarray) -> 
     """Held-out predictions. Each dimension's penalty is chosen by leave-one-out inside the training folds."""
     predictions = np.zeros_like(ratings)
     for fold, kernel in enumerate(kernels):
-        train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        centred = kernel[:, train] - kernel[:, train].mean(axis=1, keepdims=True)
-        centred -= centred[train].mean(axis=0)
-        predictions[test] = centred[test] @ _dual_weights(centred[train], ratings[train]) + ratings[train].mean(axis=0)
+        is_train = folds != fold
+        centred, mean = centred_on(kernel, is_train), ratings[is_train].mean(axis=0)
+        eigenvalues, basis = np.linalg.eigh(centred[is_train])  # one factorisation for every penalty and dimension
+        weights = basis @ dual_weights(basis, eigenvalues.clip(min=0), ratings[is_train] - mean, PENALTIES)
+        predictions[~is_train] = centred[~is_train] @ weights + mean
     return predictions
 
 
-def ridge_weights(inputs: Float[np.ndarray, "word column"], ratings: Ratings) -> Float[np.ndarray, "column dimension"]:
+def centred_on(kernel: Float[np.ndarray, "word word"], is_train: np.ndarray) -> Float[np.ndarray, "word train"]:
+    """The products of every word with the training words, about the training words' mean."""
+    centred = kernel[:, is_train] - kernel[:, is_train].mean(axis=1, keepdims=True)
+    return centred - centred[is_train].mean(axis=0)
+
+
+def ridge_weights(
+    inputs: Float[np.ndarray, "word column"], ratings: Ratings, penalties: np.ndarray = PENALTIES
+) -> Float[np.ndarray, "column dimension"]:
     """Fitted on all words with standardised columns, and given in the columns' own units."""
     sds = inputs.std(axis=0, dtype=float)
     inverse_sds = np.divide(1, sds, out=np.zeros_like(sds), where=sds > 0)
-    scaled = (inputs - inputs.mean(axis=0, dtype=float)) * inverse_sds
-    return (scaled * inverse_sds).T @ _dual_weights(scaled @ scaled.T, ratings)
+    basis, lengths, axes = np.linalg.svd((inputs - inputs.mean(axis=0, dtype=float)) * inverse_sds, full_matrices=False)
+    weights = dual_weights(basis, lengths**2, ratings - ratings.mean(axis=0), penalties)
+    return (axes.T * inverse_sds[:, None]) @ (lengths[:, None] * weights)
 
 
-def _dual_weights(centred_kernel: Float[np.ndarray, "word word"], ratings: Ratings) -> Ratings:
-    eigenvalues, basis = np.linalg.eigh(centred_kernel)  # one factorisation for every penalty and dimension
-    eigenvalues = eigenvalues.clip(min=0)[:, None]
-    projected = basis.T @ (ratings - ratings.mean(axis=0))
-    kept = PENALTIES / (eigenvalues + PENALTIES)
-    not_leverage = basis**2 @ kept - 1 / len(ratings)
-    errors = [
-        ((basis @ (kept[:, index, None] * projected) / not_leverage[:, index, None]) ** 2).mean(axis=0)
-        for index in range(len(PENALTIES))
-    ]
-    return basis @ (projected / (eigenvalues + PENALTIES[np.argmin(errors, axis=0)]))
+def dual_weights(
+    basis: Float[np.ndarray, "word axis"], eigenvalues: np.ndarray, centred: Ratings, penalties: np.ndarray
+) -> Float[np.ndarray, "axis dimension"]:
+    """In a kernel's eigenbasis, at each dimension's penalty of least leave-one-out error."""
+    projected = basis.T @ centred.astype(basis.dtype)
+    shrinkage = (eigenvalues[:, None] / (eigenvalues[:, None] + penalties)).astype(basis.dtype)
+    not_leverage = (1 - 1 / len(basis) - basis**2 @ shrinkage).clip(min=np.finfo(basis.dtype).eps)
+    fitted = basis @ (shrinkage[:, :, None] * projected[:, None]).reshape(
+        len(projected), centred.shape[1] * len(penalties)
+    )
+    errors = (centred[:, None] - fitted.reshape(len(basis), len(penalties), -1)) / not_leverage[:, :, None]
+    return projected / (eigenvalues[:, None] + penalties[(errors**2).mean(axis=0).argmin(axis=0)])

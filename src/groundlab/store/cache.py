@@ -59,11 +59,16 @@ class Cache:
     def has_arrays(self, stage: str, key: object) -> bool:
         return self._path(stage, key, ".safetensors").exists()
 
+    def get_arrays(self, stage: str, key: object, names: Sequence[str] | None = None) -> Arrays:
+        return load_arrays(self._path(stage, key, ".safetensors"), names)
+
+    def put_arrays(self, stage: str, key: object, arrays: Arrays) -> None:
+        save_arrays(self._path(stage, key, ".safetensors"), arrays)
+
     def arrays(self, stage: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
-        path = self._path(stage, key, ".safetensors")
-        if not path.exists():
-            save_arrays(path, compute())
-        return load_arrays(path)
+        if not self.has_arrays(stage, key):
+            self.put_arrays(stage, key, compute())
+        return self.get_arrays(stage, key)
 
 
 class ResidualCache:

@@ -5,10 +5,16 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 
 def digest(*parts: object) -> str:
     """A hash of JSON-like values that is the same in every process."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def array_digest(array: np.ndarray) -> str:
+    return digest(array.shape, array.dtype.name, hashlib.sha256(array.tobytes()).hexdigest())
 
 
 def stable_hash(value: object) -> int:

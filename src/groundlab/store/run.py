@@ -35,11 +35,17 @@ PUBLISHED_BY_BEHAVIOR = (
     *("leaderboard.csv", "scores.csv", "word_means.csv", "comparisons.csv", "convergence.csv", "failures.csv"),
     *("model_ratings.csv", "published.csv", "ceilings.csv", "coders.csv", "confusion.csv", "coder_effects.csv"),
 )
+PUBLISHED_BY_STUDIES = (
+    *("dimensions.csv", "words.csv", "dominance.csv", "by_pos.csv", "correlations.csv", "validity.csv", "lexical.csv"),
+    *("reliability.csv", "surveys.csv", "raters.csv", "means.csv", "stimuli.csv", "triplets.csv", "clusters.csv"),
+    *("probe.csv", "held_out.csv", "predicted.csv", "rsa.csv", "partial.csv", "removal.csv"),
+)
 _LIBRARIES = ("groundlab", "torch", "transformers", "sae-lens", "numpy", "scipy", "pandas")
 _TEXT_COLUMNS = (
     *("word", "noun", "theme", "property", "dimension", "other_dimension", "controls", "category", "measure", "subset"),
     *("condition", "control_for", "target", "component", "series", "damage", "experience"),
     *("model", "other_model", "coder", "label", "code"),
+    *("variable", "outcome", "composite", "dominant", "pos", "survey", "rater"),
 )
 # A spreadsheet takes a cell that starts so for a formula. A leading apostrophe keeps it text.
 _FORMULA = r"^('*[=+\-@\t\r])"
@@ -86,7 +92,7 @@ class Run:
         self.claim(command)
         settings = json.loads(json.dumps(settings))
         if any(self.manifest.get(key) != value for key, value in settings.items()):
-            for name in (*PUBLISHED, *PUBLISHED_BY_BEHAVIOR):
+            for name in (*PUBLISHED, *PUBLISHED_BY_BEHAVIOR, *PUBLISHED_BY_STUDIES):
                 (self.folder / name).unlink(missing_ok=True)
             self.manifest = {"tool": "groundlab", "format_version": FORMAT_VERSION, "command": command, **settings}
             self.note(libraries={name: version for name in _LIBRARIES if (version := _version(name))})
@@ -135,9 +141,12 @@ def unescaped(cell: str) -> str:
     return re.sub(_ESCAPED, r"\1", cell)
 
 
-def table_to_csv(table: pd.DataFrame) -> str:
-    texts = {name: table[name].replace(_FORMULA, r"'\1", regex=True) for name in _TEXT_COLUMNS if name in table}
-    return table.assign(**texts).to_csv(index=False, float_format="%.8g", lineterminator="\n")
+def table_to_csv(table: pd.DataFrame, digits: int = 10) -> str:
+    texts = {
+        name: table[name].replace(_FORMULA, r"'\1", regex=True) for name in table.select_dtypes([object, "string"])
+    }
+    escaped = table.assign(**texts).rename(columns=lambda name: re.sub(_FORMULA, r"'\1", name))
+    return escaped.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
 
 
 def _version(library: str) -> str | None:

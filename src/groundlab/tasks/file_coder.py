@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from groundlab.errors import GroundlabError, some_of
-from groundlab.norms.reader import read_text_columns
+from groundlab.norms.lists import read_text_columns
 from groundlab.store.keys import digest
 from groundlab.store.run import unescaped
 from groundlab.tasks.coder import categories_by_code

@@ -1,0 +1,62 @@
+"""Probe one layer's vectors for every dimension of some norms."""
+
+import numpy as np
+import pandas as pd
+
+from groundlab.errors import GroundlabError
+from groundlab.geometry.rdms import Vectors
+from groundlab.norms.joins import with_same_words
+from groundlab.stats.probe import MAX_COLUMNS_IF_TALL, MAX_WORDS_IF_WIDE, PENALTIES, probe
+from groundlab.stats.ranks import N_RESAMPLES, rank, resampled_spearman, word_resampler
+from groundlab.stats.ridge import ridge_weights
+from groundlab.stats.selection import assign_folds
+
+MIN_WORDS = 20
+
+
+def check_probe_size(n_words: int, n_units: int) -> None:
+    if n_words > MAX_WORDS_IF_WIDE and n_units > MAX_COLUMNS_IF_TALL:
+        raise GroundlabError(
+            f"A probe takes up to {MAX_WORDS_IF_WIDE:,} words or up to {MAX_COLUMNS_IF_TALL:,} units, and here are "
+            f"{n_words:,} and {n_units:,}. Give --max-words {MAX_WORDS_IF_WIDE}."
+        )
+
+
+def probe_layer(vectors: Vectors, ratings: pd.DataFrame, n_permutations: int, seed: int) -> dict[str, np.ndarray]:
+    """`predicted` [word, dimension], `p` [dimension], and `spearman` and `r2` [dimension, draw] with resamples."""
+    found = {"predicted": np.full(ratings.shape, np.nan), "p": np.empty(ratings.shape[1])}
+    found |= {name: np.empty((ratings.shape[1], 1 + N_RESAMPLES)) for name in ("spearman", "r2")}
+    for dimensions, rows, values in with_same_words(ratings):
+        # A word's senses share a fold, since each gives the others away.
+        groups, headwords = pd.factorize(ratings.index[rows].str.replace(r" \(.*\)$", "", regex=True).str.lower())
+        if len(headwords) < MIN_WORDS:
+            raise GroundlabError(
+                f"{dimensions[0]} has only {len(headwords)} different words. A probe needs {MIN_WORDS}."
+            )
+        columns = ratings.columns.get_indexer(pd.Index(dimensions))
+        own = vectors if len(rows) == len(vectors) else vectors[rows]
+        predicted, found["p"][columns] = probe(
+            own, values, assign_folds(len(headwords), seed)[groups], n_permutations, seed
+        )
+        found["predicted"][np.ix_(rows, columns)] = predicted
+        resample = word_resampler(len(rows), seed)
+        for column, guess, truth in zip(columns, predicted.T, values.T, strict=True):
+            found["spearman"][column] = resampled_spearman(rank(guess), rank(truth), resample)
+            centred = truth - truth.mean()
+            with np.errstate(invalid="ignore", divide="ignore"):
+                found["r2"][column] = 1 - resample((truth - guess) ** 2) / (
+                    resample(centred**2) - resample(centred) ** 2
+                )
+    return found
+
+
+def predict(vectors: Vectors, ratings: pd.DataFrame, unrated: Vectors) -> pd.DataFrame:
+    """From a fit on all the rated words, and within the range of their ratings."""
+    columns = {}
+    for dimensions, rows, values in with_same_words(ratings):
+        own = vectors[rows]
+        predicted = (unrated - own.mean(axis=0, dtype=float)) @ ridge_weights(own, values, PENALTIES) + values.mean(
+            axis=0
+        )
+        columns |= dict(zip(dimensions, predicted.clip(values.min(axis=0), values.max(axis=0)).T, strict=True))
+    return pd.DataFrame(columns)[ratings.columns]

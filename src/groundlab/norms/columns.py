@@ -1,0 +1,79 @@
+"""What a column's name says: which sense it rates, and whether it holds a mean, a spread or a count."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+SENSES = ("visual", "auditory", "gustatory", "olfactory", "haptic")
+PERCEPTUAL = (*SENSES, "interoceptive")
+ACTIONS = ("foot_leg", "hand_arm", "mouth", "head", "torso")
+_SPELLINGS = {
+    "visual": "visual vision sight 视觉",
+    "auditory": "auditory audition hearing 听觉",
+    "gustatory": "gustatory gustation taste 味觉",
+    "olfactory": "olfactory olfaction smell 嗅觉",
+    "haptic": "haptic tactile touch 触觉",
+    "interoceptive": "interoceptive interoception 内部感觉",
+    "foot_leg": "foot leg feet legs",
+    "hand_arm": "hand arm hands arms",
+    "mouth": "mouth throat",
+    "head": "head",
+    "torso": "torso trunk",
+}
+_MEANS = {"m", "mean", "avg", "average"}
+_FILLERS = {"action", "strength", "rating", "score", "english", "chinese"}
+_STATISTICS = dict.fromkeys(("sd", "std", "stdev", "stddev"), "sd") | {"se": "se", "sem": "se", "n": "n"}
+_STATISTICS |= {name: name for name in ("median", "min", "max")}
+
+
+def parts_of(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.lower())
+
+
+def statistic_and_stem(name: str) -> tuple[str, str]:
+    """`Conc.SD` is the "sd" of "conc", and `ENGLISH_FOOT_ACTION_MEAN` the "mean" of "foot_leg"."""
+    parts = parts_of(name)
+    statistic = next((_STATISTICS[part] for part in parts if part in _STATISTICS), "mean")
+    stem = [part for part in parts if part not in _STATISTICS and part not in _MEANS]
+    named = set(stem) - _FILLERS
+    modality = (own for own, spellings in _SPELLINGS.items() if named and named <= set(spellings.split()))
+    return statistic, next(modality, "_".join(stem))
+
+
+def modalities_in(names: Iterable[str]) -> dict[str, str]:
+    """The column of each sense and effector, in their usual order. Fewer than five make no profile, and give none."""
+    found = {statistic_and_stem(name): name for name in reversed(list(names))}
+    columns = {own: found["mean", own] for own in (*PERCEPTUAL, *ACTIONS) if ("mean", own) in found}
+    return columns if len(columns) >= len(SENSES) else {}
+
+
+def companion(names: Iterable[str], dimension: str, statistic: str) -> str | None:
+    """The column with the "sd", "se" or "n" of a dimension. A lone `n` counts for all."""
+    found = {statistic_and_stem(name): name for name in names}
+    return found.get((statistic, statistic_and_stem(dimension)[1])) or (
+        found.get(("n", "")) if statistic == "n" else None
+    )
+
+
+def dimensions_among(names: Sequence[str]) -> list[str]:
+    """All but the SDs, and the counts, medians and extremes that stand beside a mean."""
+    kinds = {name: statistic_and_stem(name) for name in names}
+    with_means = {stem for statistic, stem in kinds.values() if statistic == "mean"}
+
+    def is_companion(statistic: str, stem: str) -> bool:
+        return statistic == "sd" or (statistic, stem) == ("n", "") or (statistic != "mean" and stem in with_means)
+
+    return [name for name in names if not is_companion(*kinds[name])] or list(names)
+
+
+def find_column(names: Sequence[str], *wanted: str) -> str | None:
+    """The first that is there, whatever its capitals and punctuation; else the one mean that has such a stem."""
+    for name in wanted:
+        tests = (
+            lambda own, name=name: own == name,
+            lambda own, name=name: "".join(parts_of(own)) == "".join(parts_of(name)) != "",
+            lambda own, name=name: parts_of(name) and statistic_and_stem(own) == statistic_and_stem(name),
+        )
+        for test in tests:
+            if len(found := list(filter(test, names))) == 1:
+                return found[0]
+    return None

@@ -1,0 +1,140 @@
+"""Cross-validated ridge with a permutation test. One factorisation for each fold serves every penalty and shuffle."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from groundlab.stats.ranks import rank
+from groundlab.stats.ridge import centred_on, dual_weights, fold_kernels
+from groundlab.stats.selection import N_FOLDS, Ratings
+
+PENALTIES = 10 ** np.arange(-2, 7.25, 0.5)
+MAX_WORDS_IF_WIDE, MAX_COLUMNS_IF_TALL = 4000, 8192  # one of the two sides is factorised, ten times
+_BLOCK_CELLS = 2**24
+
+Targets = Float[np.ndarray, "target word"]
+
+
+class _Fold(NamedTuple):
+    test: slice
+    eigenvalues: Float[np.ndarray, " axis"]
+    products: Float[np.ndarray, "test axis"]  # times the dual weights, these give the predictions
+    to_axes: np.ndarray  # from the columns if there are more words than columns, and else from the training words
+    mean: np.ndarray | None  # of the columns over the training words, in the first case
+
+
+def probe(
+    vectors: Float[np.ndarray, "word column"],
+    ratings: Ratings,
+    folds: Int[np.ndarray, " word"],
+    n_permutations: int,
+    seed: int,
+) -> tuple[Ratings, Float[np.ndarray, " dimension"]]:
+    """Held-out predictions, and the one-sided p of their Spearman correlation with the ratings.
+
+    Columns are standardised, and penalties chosen by leave-one-out, on the training folds alone.
+    """
+    rng = np.random.default_rng([seed, 2])
+    order = np.lexsort([rng.random(len(folds)), folds])  # at random within a fold, so that ties favour no rating
+    columns, ratings, folds = _standardised(vectors[order]), ratings[order], folds[order]
+    is_wide = len(columns) <= MAX_WORDS_IF_WIDE and columns.shape[1] > len(columns) * (1 - 1 / N_FOLDS)
+    predictions, fitted = np.empty_like(ratings), []
+    for basis, fold in (_by_words if is_wide else _by_columns)(columns, folds):
+        train = np.delete(ratings, fold.test, axis=0)
+        weights = dual_weights(basis, fold.eigenvalues, train - train.mean(axis=0), PENALTIES)
+        predictions[order[fold.test]] = fold.products @ weights + train.mean(axis=0)
+        if n_permutations:
+            fitted.append(fold._replace(products=np.float32(fold.products), to_axes=np.float32(fold.to_axes)))
+    if not n_permutations:
+        return predictions, np.full(ratings.shape[1], np.nan)
+    statistics = np.concatenate(list(_shuffled_statistics(columns, fitted, ratings, n_permutations, rng)), axis=1)
+    return predictions, (statistics >= statistics[:, :1]).mean(axis=1)
+
+
+def _standardised(vectors: np.ndarray) -> np.ndarray:
+    """For precision only: each fold scales the columns again."""
+    columns = np.float32(vectors - vectors.mean(axis=0, dtype=float))[:, np.ptp(vectors, axis=0) > 0]
+    return columns / columns.std(axis=0)
+
+
+def _tests(folds: np.ndarray) -> list[slice]:
+    edges = np.searchsorted(folds, np.arange(N_FOLDS + 1))
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def _leading(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    eigenvalues, axes = np.linalg.eigh(gram)
+    is_signal = eigenvalues > 1e-7 * eigenvalues.max(initial=1)
+    return eigenvalues[is_signal], axes[:, is_signal]
+
+
+def _by_words(columns: np.ndarray, folds: np.ndarray) -> Iterator[tuple[np.ndarray, _Fold]]:
+    for fold, (kernel, test) in enumerate(zip(fold_kernels([columns], folds), _tests(folds), strict=True)):
+        centred = centred_on(kernel, folds != fold)
+        eigenvalues, basis = _leading(centred[folds != fold])
+        yield basis, _Fold(test, eigenvalues, centred[test] @ basis, basis, None)
+
+
+def _by_columns(columns: np.ndarray, folds: np.ndarray) -> Iterator[tuple[np.ndarray, _Fold]]:
+    def sums(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        block = columns[rows].astype(float)
+        return block.sum(axis=0), block.T @ block
+
+    total, all_products = np.zeros(columns.shape[1]), np.zeros((columns.shape[1],) * 2)
+    for own, products in map(sums, _tests(folds)):
+        total, all_products = total + own, all_products + products
+    for test in _tests(folds):
+        (own, products), n_train = sums(test), len(columns) - len(columns[test])
+        mean = (total - own) / n_train
+        gram = all_products - products - n_train * np.outer(mean, mean)
+        variances = gram.diagonal() / n_train
+        inverse_sd = (variances > 1e-10) / np.sqrt(variances.clip(min=1e-10))
+        eigenvalues, axes = _leading(gram * np.outer(inverse_sd, inverse_sd))
+        to_axes = np.float32(axes * inverse_sd[:, None] / np.sqrt(eigenvalues))
+        scores = columns @ to_axes
+        scores -= np.float32(mean @ to_axes)
+        yield np.delete(scores, test, axis=0), _Fold(test, eigenvalues, scores[test] * eigenvalues, to_axes, mean)
+
+
+def _shuffled_statistics(
+    columns: np.ndarray, folds: list[_Fold], ratings: Ratings, n_permutations: int, rng: np.random.Generator
+) -> Iterator[Float[np.ndarray, "dimension draw"]]:
+    """A multiple of Spearman's rho after a whole refit: for the ratings as they are, and then for each shuffle."""
+    n_words, n_dimensions = ratings.shape
+    values = np.float32((ratings - ratings.mean(axis=0)) / ratings.std(axis=0)).T.copy()
+    ranks = np.float32([rank(own).scores for own in ratings.T])
+    places = np.linspace(-1, 1, n_words, dtype=np.float32)
+    size = max(1, _BLOCK_CELLS // (n_dimensions * n_words))
+    for start in range(0, 1 + n_permutations, size):
+        draws = range(start, min(start + size, 1 + n_permutations))
+        orders = np.stack([rng.permutation(n_words) if draw else np.arange(n_words) for draw in draws])
+        predicted = _refit(columns, folds, values.take(orders, axis=1).reshape(-1, n_words))
+        own_ranks = ranks.take(orders, axis=1).reshape(-1, n_words)
+        statistics = [own.take(row.argsort()) @ places for own, row in zip(own_ranks, predicted, strict=True)]
+        yield np.reshape(statistics, (n_dimensions, -1))
+
+
+def _refit(columns: np.ndarray, folds: list[_Fold], targets: Targets) -> Targets:
+    """Each penalty is chosen by generalised cross-validation, which unlike leave-one-out needs no pass over words."""
+    predictions = np.empty_like(targets)
+    sums, squares = targets.sum(axis=1), np.einsum("tw,tw->t", targets, targets)
+    crosses = [targets[:, fold.test] @ columns[fold.test] for fold in folds if fold.mean is not None]
+    all_crosses = sum(crosses)
+    for index, fold in enumerate(folds):
+        test = targets[:, fold.test]
+        n_train = targets.shape[1] - test.shape[1]
+        means = (sums - test.sum(axis=1)) / n_train
+        if fold.mean is None:
+            projected = np.delete(targets, fold.test, axis=1) @ fold.to_axes
+        else:
+            projected = (all_crosses - crosses[index] - np.outer(n_train * means, np.float32(fold.mean))) @ fold.to_axes
+        spared, explained = PENALTIES / (fold.eigenvalues[:, None] + PENALTIES), projected**2
+        outside = squares - np.einsum("tw,tw->t", test, test) - n_train * means**2 - explained.sum(axis=1)
+        errors = outside.clip(min=0)[:, None] + explained @ np.float32(spared**2)
+        best = (errors / (n_train - 1 - (1 - spared).sum(axis=0)) ** 2).argmin(axis=1)
+        projected *= np.float32(1 / (PENALTIES[:, None] + fold.eigenvalues))[best]
+        predictions[:, fold.test] = projected @ fold.products.T + means[:, None]
+    return predictions
