@@ -63,7 +63,7 @@ def rsa(
     ] = None,
     variables_file: Annotated[str | None, text("A table of your own variables.")] = None,
     shuffles: Annotated[
-        int | None, text("Of each variable, as its control.  [default: 20, or 3 above 1,000 words]")
+        int | None, text("Of each variable, as its control.  [default: 20, or 5 above 1,000 words]")
     ] = None,
     standardise: Annotated[bool, typer.Option(help="Each unit, before the cosine.")] = True,
     layers: Layers = None,

@@ -7,10 +7,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from groundlab.config.reading import as_names
-from groundlab.config.settings import Section, parse_layers
+from groundlab.config.settings import Section, Words, parse_layers
+
+def _as_text(given: Any) -> Any:
+    return str(given) if isinstance(given, Path) else given
+
 
 Names = Annotated[list[str], BeforeValidator(as_names)]
-Source = Annotated[str, BeforeValidator(lambda given: str(given) if isinstance(given, Path) else given)]
+Source = Annotated[str, BeforeValidator(_as_text)]
 Sources = Annotated[list[Source], BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given)]
 Permutations = Annotated[int, Field(ge=0, le=100_000)]
 
@@ -69,7 +73,7 @@ class ComparisonSettings(VectorSettings):
 
 class ProbeSettings(ComparisonSettings):
     norms: Source
-    predict: Source | Names | None = None  # unrated words
+    predict: Annotated[Words, BeforeValidator(_as_text)] | None = None  # unrated words
 
 
 class RsaSettings(ComparisonSettings):
@@ -81,7 +85,7 @@ class RsaSettings(ComparisonSettings):
     standardise: bool = True
     variables: Names | None = None
     variables_file: Source | None = None
-    shuffles: Annotated[int, Field(ge=1, le=1000)] | None = None
+    shuffles: Annotated[int, Field(ge=5, le=1000)] | None = None
 
     @model_validator(mode="after")
     def _has_people(self) -> Self:

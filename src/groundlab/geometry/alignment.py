@@ -10,7 +10,7 @@ from scipy.stats import t as student
 
 from groundlab.errors import GroundlabError
 from groundlab.geometry.rdms import Rdm, Vectors, cosine_rdm, euclidean_rdm, standardised
-from groundlab.stats.pairs import Pairs, partial_correlations, williams_test
+from groundlab.stats.pairs import Pairs, partial_correlations, permutation_p, williams_test
 from groundlab.stats.ranks import N_RESAMPLES, Ranks, rank, resampled_spearman, spearman, two_sided_p
 from groundlab.stats.shares import estimate
 
@@ -43,8 +43,15 @@ class Reference:
         pairs, people = self.shared_with(other)
         ranks = rank(other[pairs.present])
         draws = resampled_spearman(ranks, people, pairs.resample)
-        test = {"p": pairs.permutation_p(ranks, people, n_permutations)}
-        return estimate("rho", draws, "ci") | test | {"n": pairs.n_words, "n_pairs": len(ranks.scores)}, draws
+
+        def whole(rdm: Rdm, shared: Ranks) -> tuple[Ranks, np.ndarray]:
+            own = ~np.isnan(rdm)
+            return shared if own.sum() == len(shared.scores) else rank(rdm[own]), own
+
+        p = np.nan
+        if n_permutations:
+            p = permutation_p(whole(other, ranks), whole(self.rdm, people), n_permutations, self.seed)
+        return estimate("rho", draws, "ci") | {"p": p, "n": pairs.n_words, "n_pairs": len(ranks.scores)}, draws
 
 
 class Variables:
@@ -98,12 +105,16 @@ def removal(vectors: Vectors, people: Reference, variables: Mapping[Any, np.ndar
         shuffled = (
             rank(cosine_rdm(without(vectors, rng.permutation(values)))[pairs.present]) for _ in range(n_shuffles)
         )
-        control = before[0] - np.mean([spearman(ranks, human) for ranks in shuffled])
+        controls = before[0] - np.array([spearman(ranks, human) for ranks in shuffled])
+        # Resampling does not refit the regression. How much its luck matters shows in the shuffles, so each
+        # resample faces one of them.
+        luck = (controls - controls.mean()) * np.sqrt((n_shuffles + 1) / (n_shuffles - 1))
+        over_control = before - after - controls.mean() - np.resize(luck, len(before))
         t, p = williams_test(before[0], after[0], spearman(whole, removed), len(whole.scores))
         rows.append(
             {"variable": name, "rho": before[0], "rho_without": after[0]}
             | estimate("drop", before - after, "ci")
-            | {"shuffled_drop": control, "p": two_sided_p(before - after - control), "n": pairs.n_words}
+            | {"shuffled_drop": controls.mean(), "p": two_sided_p(over_control), "n": pairs.n_words}
             | {"williams_t": t, "p_as_published": p}
         )
     return rows

@@ -55,7 +55,7 @@ def distributions(held_out: pd.DataFrame, spearman: Mapping[str, float]) -> alt.
         .encode(
             x=alt.X("from:Q", title="rating", scale=alt.Scale(zero=False)),
             x2="to:Q",
-            y=alt.Y("density:Q"),
+            y=alt.Y("density:Q", title="density"),
             y2="zero:Q",
             color=legend("kind", {"people": GREY, "predicted": ORANGE}),
         )
@@ -71,7 +71,7 @@ def r2_against_spearman(best: pd.DataFrame) -> alt.TopLevelMixin:
     base = alt.Chart(
         best.assign(kind=np.where(best["dimension"].map(is_action), "motor", "other")).filter(
             regex="^(dimension|kind|r2|spearman)"
-        )
+        ).assign(turn=(best["spearman"].rank(method="first") - 1) % 3)
     )
     x = alt.X("spearman:Q", title="held-out Spearman", scale=alt.Scale(zero=False, padding=30))
     y = alt.Y("r2:Q", title="held-out R²", scale=alt.Scale(zero=False))
@@ -81,7 +81,13 @@ def r2_against_spearman(best: pd.DataFrame) -> alt.TopLevelMixin:
         base.mark_rule(color=LIGHT).encode(x="spearman_low:Q", x2="spearman_high:Q", y="r2:Q"),
         base.mark_rule(color=LIGHT).encode(y="r2_low:Q", y2="r2_high:Q", x="spearman:Q"),
         base.mark_point(filled=True, size=80, opacity=1).encode(x=x, y=y, color=colour, shape=shape),
-        base.mark_text(align="left", dx=7, dy=-7, color=INK).encode(x=x, y=y, text="dimension:N"),
+        # Neighbours take turns to have their names above and below.
+        *(
+            base.transform_filter(alt.datum.turn == turn)
+            .mark_text(align=align, dx=dx, dy=dy, color=INK)
+            .encode(x=x, y=y, text="dimension:N")
+            for turn, (align, dx, dy) in enumerate([("right", -7, -8), ("left", 5, 12), ("left", 7, -8)])
+        ),
     ).properties(width=WIDTH, height=340)
 
 

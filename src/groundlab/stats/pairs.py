@@ -14,6 +14,7 @@ from scipy.stats import t as student
 from groundlab.stats.ranks import N_RESAMPLES, Ranks
 from groundlab.stats.selection import words_then_resamples
 
+_SPARSE_BELOW = 0.1  # the share of pairs under which it is faster to pick them one by one
 _BLOCK_CELLS = 2**16  # of a permuted matrix, small enough to stay in the processor's cache
 
 
@@ -21,7 +22,7 @@ class Pairs:
     """The pairs that are present on every side of a comparison."""
 
     def __init__(self, present: Bool[np.ndarray, " pair"], seed: int) -> None:
-        self.present, self.seed, self.n_words = present, seed, num_obs_y(present)
+        self.present, self.n_words = present, num_obs_y(present)
         self._weights = words_then_resamples(self.n_words, N_RESAMPLES, seed).astype(np.float32)
         self._totals = self._sums(np.ones(1))
 
@@ -30,32 +31,42 @@ class Pairs:
         with np.errstate(invalid="ignore"):
             return self._sums(values) / self._totals
 
-    def permutation_p(self, first: Ranks, second: Ranks, n_permutations: int) -> float:
-        """One-sided, when the words of the first side are shuffled: its rows and columns together."""
-        if np.isnan(first.sd * second.sd) or not n_permutations:
-            return np.nan
-        moved, fixed, n = self._square(first.scores), np.triu(self._square(second.scores)), self.n_words
-        step = max(1, _BLOCK_CELLS // n)
-        blocks = [(start, fixed[start : start + step, start:].ravel()) for start in range(0, n, step)]
-
-        def product(order: np.ndarray) -> float:
-            # Mode "clip" spares NumPy a check of every index.
-            parts = (moved[order[at : at + step]].take(order[at:], 1, mode="clip").ravel() for at, _ in blocks)
-            return sum(float(part @ block) for part, (_, block) in zip(parts, blocks, strict=True))
-
-        rng = np.random.default_rng([self.seed, 1])
-        orders = [np.arange(n), *(rng.permutation(n) for _ in range(n_permutations))]
-        with ThreadPoolExecutor(os.cpu_count() if len(blocks) > 1 else 1) as pool:
-            products = np.fromiter(pool.map(product, orders), float)
-        return float((products >= products[0] - 1e-6 * abs(products[0])).mean())
-
     def _sums(self, values: np.ndarray) -> np.ndarray:
-        return np.einsum("dw,dw->d", self._weights @ self._square(values), self._weights, dtype=float)
+        return np.einsum("dw,dw->d", self._weights @ _square(values, self.present), self._weights, dtype=float)
 
-    def _square(self, values: np.ndarray) -> np.ndarray:
-        cells = np.zeros(len(self.present), np.float32)
-        cells[self.present] = values
-        return squareform(cells, checks=False)
+
+def _square(values: np.ndarray, present: Bool[np.ndarray, " pair"]) -> np.ndarray:
+    cells = np.zeros(len(present), np.float32)
+    cells[present] = values
+    return squareform(cells, checks=False)
+
+
+def permutation_p(
+    moved: tuple[Ranks, np.ndarray], fixed: tuple[Ranks, np.ndarray], n_permutations: int, seed: int
+) -> float:
+    """One-sided, when the words of one matrix are shuffled: its rows and columns together.
+
+    Each side is the ranks of all its own pairs, and where those are: a shuffle brings other pairs to face the gaps.
+    """
+    if np.isnan(moved[0].sd * fixed[0].sd):
+        return np.nan
+    first, second = _square(moved[0].scores, moved[1]), np.triu(_square(fixed[0].scores, fixed[1]))
+    n, is_sparse = len(first), fixed[1].mean() < _SPARSE_BELOW
+    step = max(1, _BLOCK_CELLS // n)
+    rows, columns = np.nonzero(second) if is_sparse else np.empty((2, 0), dtype=int)
+    values = second[rows, columns]
+    blocks = [] if is_sparse else [(at, second[at : at + step, at:].ravel()) for at in range(0, n, step)]
+
+    def product(order: np.ndarray) -> float:
+        # Mode "clip" spares NumPy a check of every index.
+        parts = (first[order[at : at + step]].take(order[at:], 1, mode="clip").ravel() @ own for at, own in blocks)
+        return float(first[order[rows], order[columns]] @ values) if is_sparse else sum(map(float, parts))
+
+    rng = np.random.default_rng([seed, 1])
+    orders = [np.arange(n), *(rng.permutation(n) for _ in range(n_permutations))]
+    with ThreadPoolExecutor(os.cpu_count() if len(blocks) > 1 else 1) as pool:
+        products = np.fromiter(pool.map(product, orders), float)
+    return float((products >= products[0] - 1e-6 * abs(products[0])).mean())
 
 
 def partial_correlations(correlations: Float[np.ndarray, "draw column column"]) -> Float[np.ndarray, "draw other"]:

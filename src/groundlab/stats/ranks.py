@@ -4,6 +4,7 @@ A resample reweights the observations, which also shifts every rank. Both effect
 rho's influence function on Fisher's scale, so that all resamples together are one matrix product.
 """
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
@@ -68,4 +69,7 @@ def two_sided_p(draws: Float[np.ndarray, " draw"]) -> float:
     defined = draws[1:][~np.isnan(draws[1:])]
     if np.isnan(draws[0]) or not len(defined):
         return np.nan
-    return min(1.0, 2 * (1 + min((defined <= 0).sum(), (defined >= 0).sum())) / (1 + len(defined)))
+    n_across = min((defined <= 0).sum(), (defined >= 0).sum())
+    p = min(1.0, 2 * (1 + n_across) / (1 + len(defined)))
+    # Past the last resample a normal tail takes over, or no finding could survive a correction for many tests.
+    return p if n_across else min(p, math.erfc(abs(defined.mean()) / max(defined.std(), 1e-12) / 2**0.5))

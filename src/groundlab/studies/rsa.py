@@ -23,7 +23,7 @@ from groundlab.studies.folder import Study, studying
 from groundlab.studies.vectors import Layer, WordVectors, by_layer, limited, open_vectors
 
 MIN_WORDS, _MIN_WORDS_FOR_VARIABLES = 4, 10
-_SHUFFLES, _SHUFFLES_IF_LARGE, _LARGE = 20, 3, 1000  # with many words, removing a shuffle changes next to nothing
+_SHUFFLES, _SHUFFLES_IF_LARGE, _LARGE = 20, 5, 1000  # with many words, removing a shuffle changes next to nothing
 
 
 class People(NamedTuple):
