@@ -1,3 +1,5 @@
+import lzma
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 import groundlab as gl
 from groundlab.norms import load_words
 from groundlab.norms.downloads import data_file
+from groundlab.norms.joins import joined
 
 CLEAN = pd.DataFrame(
     {"joy": [1.5, 2, np.nan, -0.25], "body_size": [1200, 3.25, 4, 5]},
@@ -27,6 +30,13 @@ def read(tmp_path, text, reader=gl.load_norms, **options):
         "My ratings\n\nExported\t2024\nid\tword\tjoy\tpos\tbody_size\n1\tnull\t1.5\tn\t1,200\n2\ttrue\t2\tadj\t3.25\n"
         "3\tice cream\t#N/A\tn\t4\n4\tnan\t-2.5E-01\tn\t+5\n",
         'sep=,\n,joy,body_size,cue\n0,"1,5",1200,null\n1,2,"3,25",true\n2,-,4,ice cream\n3,"-0,25",5,nan\n',
+        "Exported by,Lab\nYear,2024\nword,joy,body_size\n,points,mm\n"
+        "null,1.5,1200\ntrue,2,3.25\nice cream,-99,4\nnan,-.25,5",
+        'word joy body_size\nnull 1.5 1200\ntrue 2 3.25\n"ice cream" NA 4\nnan -0.25 5',
+        "Words,joy,,,body size,,\n,M,SD,N,M,SD,N\n"
+        "null,1.5,1,9,1200,1,9\ntrue,2,1,9,3.25,1,9\nice cream,#,,,4,1,9\nnan,-.25,1,9,5,1,9",
+        ",joy,,body size,\nword,M,SD,M,SD\nnull,1.5,1,1200,1\ntrue,2,1,3.25,1\nice cream, ,,4,1\nnan,-.25,1,5,1",
+        "name,tags,joy,joy_sd,body_size\nnull,a;b,1.5,1,1200\ntrue,a;b,2,1,3.25\nice cream,a;b,,,4\nnan,c;d,-.25,1,5",
         ",joy,body_size\nnull,1.5,1200\ntrue,2,3.25\ntrue,2,3.25\nunrated,,\nice cream,n/a,4\nnan,-0.25,5\n",
     ],
 )
@@ -64,13 +74,96 @@ def test_what_pandas_writes_is_read_back(tmp_path_factory, hundredths, marks):
         ("word;joy\ncat;1,234\ndog;2,345", "decimals or thousands"),
         ("word;joy\ncat;1,5\ndog;2.5", "mixes decimal marks"),
         ("word,joy,Joy\ncat,1,2", "several columns called joy"),
-        ("english,german,joy\ncat,Katze,1", "unclear which column"),
-        ("word,joy\ncaf\xe9,1".encode("cp1252"), "UTF-8"),
+        ("english,german,joy\ncat,Katze,1", "unclear which column.*--word-column"),
+        ("word,joy\ncaf\xe9,1".encode("cp1252"), "UTF-8.*--encoding"),
+        ("word;count\ncat;1.234\ndog;567", "decimals or thousands.*--decimal"),
+        ('word\tjoy\n"cat\t1\ndog\t2\nelk"\t3\nfox\t4', "Line 2 .*stray quotation"),
     ],
 )
 def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, text, message):
     with pytest.raises(gl.GroundlabError, match=message):
         read(tmp_path, text)
+
+
+def test_each_option_settles_what_it_is_named_for(tmp_path):
+    def joy(text, **options):
+        return read(tmp_path, text, **options).iloc[:, 0].dropna().to_dict()
+
+    assert joy("词,joy\n猫,1".encode("gb18030"), encoding="gb18030") == {"猫": 1}
+    assert joy("word\tjoy\ncat\t1".encode("utf-16"), encoding="utf-16") == {"cat": 1}
+    assert joy("english,german,joy\ncat,Katze,1", word_column="German", language="de") == {"Katze": 1}
+    assert [joy("word;joy\ncat;1,234", decimal=mark)["cat"] for mark in ("comma", "point")] == [1.234, 1234]
+    assert joy("word,joy\ncat,1\ndog,x\nelk,-1.0\nfox,2", missing=["x", -1]) == {"cat": 1, "fox": 2}
+    assert joy("word,joy\ncat,1\ndog,999\nelk,2", missing="none")["dog"] == 999
+    assert joy("word,Conc.M,Conc.SD\ncat,1,2", columns="conc.sd") == {"cat": 2}
+    twice = "word,joy\nbat,1\nbat (club),5\nbat,2"
+    assert joy(twice, duplicates="apart") == {"bat (1)": 1, "bat (club)": 5, "bat (2)": 2}
+    assert joy(twice, duplicates="mean") == {"bat": 1.5, "bat (club)": 5}
+    with pytest.raises(gl.GroundlabError, match="Did you mean 'encoding'"):
+        gl.load_norms(f"{tmp_path}/norms.csv::encodng=latin1")
+
+
+def test_sheets_and_compressed_files(tmp_path):
+    with pd.ExcelWriter(tmp_path / "norms.xlsx") as book:
+        pd.DataFrame({"column": ["joy", "size"], "meaning": ["glad", "big"]}).to_excel(
+            book, sheet_name="Key", index=False
+        )
+        CLEAN.to_excel(book, sheet_name="Means")
+    pd.testing.assert_frame_equal(gl.load_norms(tmp_path / "norms.xlsx"), CLEAN)
+    with pd.ExcelWriter(tmp_path / "norms.xlsx", mode="a") as book:
+        (CLEAN / 2).to_excel(book, sheet_name="SDs")
+    with pytest.raises(gl.GroundlabError, match=r"Means, SDs.*--sheet"):
+        gl.load_norms(tmp_path / "norms.xlsx")
+    pd.testing.assert_frame_equal(gl.load_norms(f"{tmp_path}/norms.xlsx::sheet=sds"), CLEAN / 2)
+    (tmp_path / "norms.txt.xz").write_bytes(lzma.compress(CLEAN.to_csv(sep="\t").encode()))
+    pd.testing.assert_frame_equal(gl.load_norms(tmp_path / "norms.txt.xz"), CLEAN)
+    (tmp_path / "norms.txt.xz").write_bytes(lzma.compress(b"a" * 51 * 2**20, preset=0))
+    with pytest.raises(gl.GroundlabError, match="over the limit"):
+        gl.load_norms(tmp_path / "norms.txt.xz")
+
+
+def test_a_config_takes_a_table_with_options(tmp_path):
+    (tmp_path / "n.csv").write_text("word,a,b\ncat,1,2")
+    (tmp_path / "c.toml").write_text('extends = "demo"\nnorms = "n.csv::columns=b"')
+    assert gl.load_norms(gl.load_config(tmp_path / "c.toml").norms).columns.tolist() == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("values", "is_code"),
+    [
+        ([1, 7, -99], True),
+        ([1, 7, 999], True),
+        ([600, 900, -999], True),
+        ([100, 100, 99], False),
+        ([0, 60, 99], False),
+        ([-3, 3, -9], False),
+    ],
+)
+def test_only_a_far_off_code_is_missing_and_that_is_told(tmp_path, caplog, values, is_code):
+    table = read(tmp_path, "word,a,b\n" + "".join(f"w{row},{value},1\n" for row, value in enumerate(values)))
+    assert table["a"].isna().tolist() == [False, False, is_code] and ("read as missing" in caplog.text) == is_code
+
+
+def test_nothing_is_left_out_in_silence(tmp_path, caplog):
+    read(tmp_path, "word,joy,joy_sd,mood\ncat,2,1,3\ncat,2,1,3\ndog,3,1,sad\nelk,,,ok\nfox,1,1,ok\nmean,2,1,")
+    for told in ("count once: cat", "no number are left out: elk", "others are left out: mean", ": joy_sd", ": mood"):
+        assert told in caplog.text
+
+
+def test_joins_go_by_spelling_then_by_capitals_and_are_counted(caplog):
+    table = pd.DataFrame({"n": [1, 2, 3, 4, 5]}, ["May", "may", "HUND", "essen", "bat"])
+    words = pd.Index(["may", "MAY", "Hund", "Essen", "essen", "bat (2)", "bat (club)"])
+    assert joined(words, table, "t.csv")["n"].fillna(0).tolist() == [2, 0, 3, 0, 4, 5, 0]
+    assert "4 of 7 words match t.csv, 1 of them with other capitals" in caplog.text
+
+
+def test_export_keeps_text_as_text_and_reads_back(tmp_path, groundlab):
+    (tmp_path / "in.csv").write_text("Wort;=joy;size\n-ung;0,123456789012;1\n=cmd;2;3\nNull;3;4", encoding="cp1252")
+    options = ("--language", "de", "--encoding", "cp1252", "--word-column", "Wort")
+    assert groundlab("norms", "export", tmp_path / "in.csv", *options, "--out", tmp_path / "out.csv")[0] == 0
+    assert (tmp_path / "out.csv").read_text().split()[:3] == ["word,'=joy,size", "'-ung,0.123456789012,1", "'=cmd,2,3"]
+    assert gl.load_norms(tmp_path / "out.csv", "de").index.tolist() == ["-ung", "=cmd", "Null"]
+    assert groundlab("norms", "export", tmp_path / "in.csv", "--out", tmp_path / "in.csv")[0] == 2
 
 
 def test_summary_rows_go_and_words_with_their_names_stay(tmp_path):

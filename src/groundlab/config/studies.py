@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from groundlab.config.reading import as_names
 from groundlab.config.settings import Section, Words, parse_layers
 
+
 def _as_text(given: Any) -> Any:
     return str(given) if isinstance(given, Path) else given
 

@@ -52,7 +52,7 @@ def probe_layer(vectors: Vectors, ratings: pd.DataFrame, n_permutations: int, se
 
 def predict(vectors: Vectors, ratings: pd.DataFrame, unrated: Vectors) -> pd.DataFrame:
     """From a fit on all the rated words, and within the range of their ratings."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for dimensions, rows, values in with_same_words(ratings):
         own = vectors[rows]
         predicted = (unrated - own.mean(axis=0, dtype=float)) @ ridge_weights(own, values, PENALTIES) + values.mean(

@@ -80,7 +80,7 @@ def noise_ceiling(judged: Judged, seed: int) -> float:
         first, second = judged.of_raters(half), judged.of_raters(~half)
         if (both := ~np.isnan(first + second)).sum() > 2:
             correlations.append(spearman(rank(first[both]), rank(second[both])))
-    return stepped_up(np.mean(correlations)) ** 0.5 if correlations else np.nan
+    return stepped_up(float(np.mean(correlations))) ** 0.5 if correlations else np.nan
 
 
 def triplet_accuracy(rdm: Rdm, trials: Int[np.ndarray, "trial 3"]) -> float:

@@ -1,7 +1,9 @@
 """What a column's name says: which sense it rates, and whether it holds a mean, a spread or a count."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
+from typing import Any
 
 SENSES = ("visual", "auditory", "gustatory", "olfactory", "haptic")
 PERCEPTUAL = (*SENSES, "interoceptive")
@@ -39,14 +41,14 @@ def statistic_and_stem(name: str) -> tuple[str, str]:
     return statistic, next(modality, "_".join(stem))
 
 
-def modalities_in(names: Iterable[str]) -> dict[str, str]:
+def modalities_in(names: Iterable[Any]) -> dict[str, str]:
     """The column of each sense and effector, in their usual order. Fewer than five make no profile, and give none."""
     found = {statistic_and_stem(name): name for name in reversed(list(names))}
     columns = {own: found["mean", own] for own in (*PERCEPTUAL, *ACTIONS) if ("mean", own) in found}
     return columns if len(columns) >= len(SENSES) else {}
 
 
-def companion(names: Iterable[str], dimension: str, statistic: str) -> str | None:
+def companion(names: Iterable[Any], dimension: str, statistic: str) -> str | None:
     """The column with the "sd", "se" or "n" of a dimension. A lone `n` counts for all."""
     found = {statistic_and_stem(name): name for name in names}
     return found.get((statistic, statistic_and_stem(dimension)[1])) or (
@@ -54,7 +56,7 @@ def companion(names: Iterable[str], dimension: str, statistic: str) -> str | Non
     )
 
 
-def dimensions_among(names: Sequence[str]) -> list[str]:
+def dimensions_among(names: Sequence[Any]) -> list[str]:
     """All but the SDs, and the counts, medians and extremes that stand beside a mean."""
     kinds = {name: statistic_and_stem(name) for name in names}
     with_means = {stem for statistic, stem in kinds.values() if statistic == "mean"}
@@ -65,15 +67,11 @@ def dimensions_among(names: Sequence[str]) -> list[str]:
     return [name for name in names if not is_companion(*kinds[name])] or list(names)
 
 
-def find_column(names: Sequence[str], *wanted: str) -> str | None:
+def find_column(names: Iterable[Any], *wanted: str) -> str | None:
     """The first that is there, whatever its capitals and punctuation; else the one mean that has such a stem."""
-    for name in wanted:
-        tests = (
-            lambda own, name=name: own == name,
-            lambda own, name=name: "".join(parts_of(own)) == "".join(parts_of(name)) != "",
-            lambda own, name=name: parts_of(name) and statistic_and_stem(own) == statistic_and_stem(name),
-        )
-        for test in tests:
-            if len(found := list(filter(test, names))) == 1:
-                return found[0]
+    keys: tuple[Callable[[str], object], ...] = (str, lambda name: "".join(parts_of(name)), statistic_and_stem)
+    names = list(names)
+    for name, key in product(wanted, keys):
+        if len(found := [own for own in names if key(own) == key(name)]) == 1 and (key is str or parts_of(name)):
+            return found[0]
     return None

@@ -24,8 +24,8 @@ def summarise(table: WordTable, n_raters: int | None) -> pd.DataFrame:
 
     def rating_se(dimension: str) -> float:
         se, sd, n = (companion(table.numbers, dimension, statistic) for statistic in ("se", "sd", "n"))
-        if se is None and sd and (n or n_raters):
-            return (table.numbers[sd] / (table.numbers[n] if n else n_raters) ** 0.5).mean()
+        if se is None and sd:
+            return (table.numbers[sd] / np.sqrt(table.numbers[n] if n else n_raters or np.nan)).mean()
         return np.nan if se is None else table.numbers[se].mean()
 
     summary = _moments(table.ratings).assign(min=table.ratings.min(), max=table.ratings.max())
@@ -58,7 +58,7 @@ def describe_words(table: WordTable, pos_column: str | None) -> pd.DataFrame:
     """Each word's dominant dimension, exclusivity and composites, if it has every rating. A tie goes to the first."""
     profile, senses = table.ratings[profile_columns(table)].dropna(), modalities_in(table.dimensions)
     words = pd.DataFrame(index=table.numbers.index)
-    if pos := find_column(list(table.texts), *([pos_column] if pos_column else _POS_HEADERS)):
+    if pos := find_column(table.texts, *([pos_column] if pos_column else _POS_HEADERS)):
         words["pos"] = table.texts[pos].replace({"": "unknown", "#N/A": "unknown", "NA": "unknown"})
     elif pos_column:
         raise GroundlabError(
@@ -83,7 +83,7 @@ def describe_words(table: WordTable, pos_column: str | None) -> pd.DataFrame:
 def by_dominant(table: WordTable, words: pd.DataFrame) -> pd.DataFrame:
     """Table 2: the words that each dimension dominates, and their mean on every dimension."""
     names = profile_columns(table)
-    groups = pd.Categorical(words["dominant"], names)
+    groups = words["dominant"].astype(pd.CategoricalDtype(names))
     means = table.ratings[names].groupby(groups, observed=True).mean().rename_axis("dominant")
     counts = words.groupby(groups, observed=True).size()
     about = pd.DataFrame({"n": counts, "share": counts / counts.sum()})

@@ -36,7 +36,8 @@ def published_file(name: str, entry: Registered) -> Path:
     if path := file_at_hand(entry):
         if path.name == entry.extract:
             tell(
-                f"{name} is read from the extract {path.name}. For all of it, save {entry.url} there as {entry.files[0]}."
+                f"{name} is read from the extract {path.name}. "
+                f"For all of it, save {entry.url} beside that as {entry.files[0]}."
             )
         return path
     place = Path("norms", entry.files[0])

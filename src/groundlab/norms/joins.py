@@ -12,7 +12,7 @@ from groundlab.norms.reader import unnumbered
 from groundlab.notices import tell
 
 
-def match_words(words: Iterable[str], others: Iterable[str], name: str) -> dict[str, str]:
+def match_words(words: Iterable[str], others: Iterable[str], name: str, required: bool = True) -> dict[str, str]:
     """Each word's entry among the others: its own spelling, or else the only one that differs in capitals alone."""
     words, others = list(words), dict.fromkeys(others)
     texts = {word: word if word in others else unnumbered(word) for word in words}
@@ -26,7 +26,7 @@ def match_words(words: Iterable[str], others: Iterable[str], name: str) -> dict[
         for word, text in texts.items()
         if word not in exact and text.lower() in spare and rivals[text.lower()] == 1
     }
-    if not exact and not by_case:
+    if required and not exact and not by_case:
         raise GroundlabError(
             f"{name} ({some_of(others, 3)}) shares no word with the others ({some_of(words, 3)}). "
             "Check the language and the word column."
@@ -41,9 +41,9 @@ def match_words(words: Iterable[str], others: Iterable[str], name: str) -> dict[
     return {word: matched[word] for word in words if word in matched}
 
 
-def joined(words: pd.Index, table: pd.DataFrame, name: str) -> pd.DataFrame:
+def joined(words: pd.Index, table: pd.DataFrame, name: str, required: bool = True) -> pd.DataFrame:
     """The table's row for each word, empty where it has none."""
-    return table.reindex(words.map(match_words(words, table.index, name))).set_axis(words)
+    return table.reindex(words.map(match_words(words, table.index, name, required))).set_axis(words)
 
 
 def with_same_words(ratings: pd.DataFrame) -> Iterator[tuple[list[str], np.ndarray, np.ndarray]]:

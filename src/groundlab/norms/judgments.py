@@ -65,8 +65,8 @@ def read_triplets(source: str | Path, language: str, items: list[str] | None, fi
     if unanswered.any():
         tell(f"{Path(name).name}: {unanswered.sum():,} trials with no answer are left out.")
     shown, odd, lines = shown[~unanswered], odd[~unanswered], lines[~unanswered]
-    codes, labels = pd.factorize(np.char.lower(shown).ravel() if language == "en" else shown.ravel())
-    codes = codes.reshape(-1, 3)
+    flat, labels = pd.factorize(np.char.lower(shown).ravel() if language == "en" else shown.ravel())
+    codes = flat.reshape(-1, 3)
     if (repeats := (codes == np.roll(codes, 1, axis=1)).any(axis=1) | (shown == "").any(axis=1)).any():
         raise GroundlabError(f"Line {lines[repeats.argmax()]} of {name} has no three different words. Mend it.")
     order = (_odd_positions(name, shown, odd, lines)[:, None] + [1, 2, 3]) % 3
@@ -104,14 +104,16 @@ def _triplet_columns(name: str, rows: list[Row]) -> tuple[np.ndarray, np.ndarray
 
 def _odd_positions(name: str, shown: np.ndarray, odd: np.ndarray, lines: np.ndarray) -> np.ndarray:
     is_odd = np.char.lower(shown) == np.char.lower(odd)[:, None]
-    if is_odd.any(axis=1).all():
-        return (is_odd + 0 + (shown == odd[:, None])).argmax(axis=1)
     answers = np.char.replace(odd, ".0", "")
     given = set(answers.tolist())
-    if given == {"1", "2"}:
-        raise GroundlabError(f"In {name}, the odd positions 1 and 2 may count from 0 or from 1. Give the odd words.")
-    if given <= {"0", "1", "2"} or given <= {"1", "2", "3"}:
-        return answers.astype(int) - ("0" not in given)
+    readings = [answers.astype(int) - first for first in (0, 1) if given <= set("0123"[first : first + 3])]
+    readings += [(is_odd.astype(int) + (shown == odd[:, None])).argmax(axis=1)] if is_odd.any(axis=1).all() else []
+    if any((own != readings[0]).any() for own in readings):
+        raise GroundlabError(
+            f"In {name}, the odd ones may be items, or positions from 0 or from 1. Give words, and the odd word."
+        )
+    if readings:
+        return readings[0]
     is_position = np.isin(answers, ["1", "2", "3"])
     wrong = (~(is_position if is_position.sum() > is_odd.sum() else is_odd.any(axis=1))).argmax()
     raise GroundlabError(

@@ -36,7 +36,7 @@ def outcomes_in(table: WordTable, named: Sequence[str] = ()) -> pd.DataFrame:
     """Standardised times, or else plain ones, and the arcsine of the root of the error rate; or the columns named."""
     if named:
         return table.choose(named).ratings
-    columns, found = list(table.numbers), {}
+    columns, found = table.numbers.columns, {}
     if times := find_column(columns, *_Z_TIMES) or find_column(columns, *_TIMES):
         found["zRT" if find_column(columns, *_Z_TIMES) else "RT"] = table.numbers[times]
     if name := find_column(columns, *_ERRORS, *_ACCURACIES):
@@ -57,7 +57,7 @@ def is_lexical(name: str) -> bool:
 
 
 def frequency_column(table: WordTable) -> str | None:
-    return find_column(list(table.numbers), *_FREQUENCIES)
+    return find_column(table.numbers, *_FREQUENCIES)
 
 
 def log_frequency_in(table: WordTable) -> pd.Series:

@@ -12,7 +12,7 @@ import pandas as pd
 from groundlab.config.reading import split_source
 from groundlab.config.settings import dimension_name
 from groundlab.errors import GroundlabError, some_of
-from groundlab.norms.columns import modalities_in
+from groundlab.norms.columns import dimensions_among, modalities_in
 from groundlab.norms.numbers import is_number
 from groundlab.norms.reader import without_codes, word_rows
 from groundlab.norms.sheet import Sheet, read_named_columns, read_sheet
@@ -25,7 +25,7 @@ RATER_HEADERS = tuple(
 )
 RATER_HEADER = re.compile(rf"(?:{'|'.join(RATER_HEADERS)})[._-]?(?:number|num|no\.?|nr|code|name|id|#)?")
 _SURVEY_HEADERS = ("survey", "survey_id", "questionnaire", "list", "list_id", "form", "batch")
-_ABOUT_RATERS = re.compile(r"|age|gender|sex|progress|finished|status|consent|duration.*|(.*_)?id")
+_ABOUT_RATERS = re.compile(r"|age|gender|sex|progress|finished|status|consent|duration.*|(.*_|response|prolific_p)?id")
 KEYS = ["survey", "rater", "word"]
 
 
@@ -42,19 +42,20 @@ def read_responses(
     items: str | Path | None = None,
     scale: tuple[float, float] | None = None,
 ) -> Responses:
-    """Several files are stacked. One rater's rows for a word are averaged. With no surveys named, there is one."""
-    parts = []
-    for source in sources:
+    """Several files are stacked, as other raters. A rater's rows for a word are averaged."""
+    parts, sources = [], list(dict.fromkeys(sources))
+    for number, source in enumerate(sources, 1):
         name, reading = split_source(source)
         sheet = read_sheet(Path(name), reading)
         rater = sheet.require(rater_column, "the raters") if rater_column else _rater_column(sheet)
         survey = sheet.require(survey_column, "the surveys") if survey_column else _survey_column(sheet)
-        is_long = items is None and (rater is None or sheet.named_word_column() is not None or _repeats(sheet, rater))
-        prefix = f"{sheet.path.stem} " * (len(sources) > 1)
-        ratings, about = (
-            _by_word(sheet, rater, survey, prefix) if is_long else _by_rater(sheet, rater, survey, items, prefix)
-        )
-        parts.append((_within(ratings, scale, sheet) if scale else without_codes(ratings, sheet), about))
+        if items or _has_a_row_for_each_rater(sheet, rater):
+            ratings, about = _by_rater(sheet, rater, survey, items)
+        else:
+            ratings, about = _by_word(sheet, rater, survey)
+        part = (_within(ratings, scale, sheet) if scale else without_codes(ratings, sheet), about)
+        prefix = f"file {number}, " * (len(sources) > 1)
+        parts.append([table.rename(index=prefix.__add__, level="rater") for table in part])
     ratings, about = (pd.concat(tables) for tables in zip(*parts, strict=True))
     if language == "en":  # here a word has many rows, and two spellings of it are a slip
         ratings = ratings.rename(index=str.lower, level="word")
@@ -81,75 +82,72 @@ def _survey_column(sheet: Sheet) -> int | None:
     return next((sheet.names.index(name) for name in names if name in sheet.names), None)
 
 
-def _repeats(sheet: Sheet, column: int) -> bool:
-    return 2 * len(set(sheet.columns[column])) <= len(sheet.lines)
+def _has_a_row_for_each_rater(sheet: Sheet, rater: int | None) -> bool:
+    if sheet.named_word_column() is not None:
+        return False
+    if rater is None:
+        return any(name.endswith("id") and _ABOUT_RATERS.fullmatch(name) for name in sheet.names)
+    return 2 * len(set(sheet.columns[rater])) > len(sheet.lines)
 
 
-def _by_word(sheet: Sheet, rater: int | None, survey: int | None, prefix: str) -> Responses:
+def _by_word(sheet: Sheet, rater: int | None, survey: int | None) -> Responses:
     dimension = next((sheet.names.index(name) for name in ("dimension", "modality") if name in sheet.names), None)
     labels = [index for index in (rater, survey, dimension) if index is not None]
     word = sheet.word_column(but=labels)
     numbers, texts = word_rows(sheet, word, sheet.columns[word], labels)
-    keys = pd.DataFrame(
-        {"survey": "all" if survey is None else texts[sheet.names[survey]], "word": numbers.index}, numbers.index
-    )
-    if rater is None and numbers.index.is_unique:
-        if modalities_in(numbers):
-            raise GroundlabError(f"{sheet.path} has a row for each word, and seems to hold means. Give raw ratings.")
-        tell(f"{sheet.path.name}: each of its {numbers.shape[1]} columns of numbers is taken for a rater.")
-        long = (
-            numbers.rename(columns=lambda name: prefix + name)
-            .set_axis(pd.MultiIndex.from_frame(keys))
-            .rename_axis(columns="rater")
-            .stack()
-        )
-        ratings = long.reorder_levels(KEYS).to_frame("rating")  # type: ignore[union-attr]
-        return Responses(ratings, ratings[[]].droplevel("word"))
-    named = [""] * len(texts) if rater is None else texts[sheet.names[rater]]
-    keys["rater"] = [cell or f"{prefix}row {row}" for row, cell in enumerate(named, 1)]
-    index = pd.MultiIndex.from_frame(keys[KEYS])
-    numbers, texts = numbers.set_axis(index), texts.set_axis(index)
-    about = pd.concat([texts, numbers.astype(str)], axis=1).droplevel("word")
+    surveys = ["all"] * len(texts) if survey is None else texts[sheet.names[survey]].tolist()
+    everything = pd.concat([texts, numbers.astype(str)], axis=1)
     if sheet.reading.columns:
-        numbers = numbers.loc[:, [sheet.names[sheet.require(name, "ratings")] for name in sheet.reading.columns]]
+        numbers = numbers[[sheet.names[sheet.require(name, "ratings")] for name in sheet.reading.columns]]
+    if rater is None and numbers.index.is_unique:
+        return _columns_as_raters(sheet, numbers, surveys)
+    named = [""] * len(texts) if rater is None else texts[sheet.names[rater]]
+    raters = [cell or f"row {row}" for row, cell in enumerate(named, 1)]
+    index = pd.MultiIndex.from_arrays([surveys, raters, numbers.index], names=KEYS)
+    numbers, texts = numbers.set_axis(index), texts.set_axis(index)
     if dimension is not None:
-        if numbers.shape[1] > 1 and "rating" not in numbers:
-            raise GroundlabError(
-                f"{sheet.path} has several columns of numbers. Call the one with the ratings `rating`."
-            )
-        values = numbers["rating"] if "rating" in numbers else numbers.iloc[:, 0]
-        names = texts.pop(sheet.names[dimension]).map(dimension_name)
-        return Responses(
-            pd.DataFrame({name: values.where(names.to_numpy() == name) for name in names.unique()})
-            .groupby(KEYS, sort=False)
-            .mean(),
-            about,
-        )
-    if index.has_duplicates and len(varying := texts.columns[texts.groupby(KEYS).nunique().max() > 1]):
+        numbers = _spread(sheet, numbers, texts[sheet.names[dimension]].map(dimension_name))
+    elif index.has_duplicates and len(varying := texts.columns[texts.groupby(KEYS).nunique().max() > 1]):
         raise GroundlabError(
             f"In {sheet.path}, one rater has rows for a word that differ in `{varying[0]}`. "
             "Give each rating its own column, or call that column `dimension`."
         )
-    return Responses(numbers, about)
+    return Responses(numbers, everything.set_axis(index).droplevel("word"))
 
 
-def _by_rater(sheet: Sheet, rater: int | None, survey: int | None, items: str | Path | None, prefix: str) -> Responses:
+def _spread(sheet: Sheet, numbers: pd.DataFrame, dimensions: pd.Series) -> pd.DataFrame:
+    """A column for each dimension, from a row for each."""
+    if numbers.shape[1] > 1 and "rating" not in numbers:
+        raise GroundlabError(f"{sheet.path} has several columns of numbers. Name that of the ratings with --columns.")
+    values = numbers["rating"] if "rating" in numbers else numbers.iloc[:, 0]
+    columns = {name: values.where(dimensions.to_numpy() == name) for name in dimensions.unique()}
+    return pd.DataFrame(columns).groupby(KEYS, sort=False).mean()
+
+
+def _columns_as_raters(sheet: Sheet, numbers: pd.DataFrame, surveys: list[str]) -> Responses:
+    if modalities_in(numbers) or len(dimensions_among(numbers.columns.tolist())) < numbers.shape[1]:
+        raise GroundlabError(f"{sheet.path} has a row for each word, and seems to hold means. Give raw ratings.")
+    tell(f"{sheet.path.name}: each of these columns is taken for a rater: {some_of(numbers)}.")
+    by_word = numbers.set_axis(pd.MultiIndex.from_arrays([surveys, numbers.index], names=["survey", "word"]))
+    long = by_word.melt(var_name="rater", value_name="rating", ignore_index=False).reset_index()
+    ratings = long.dropna().set_index(KEYS)
+    return Responses(ratings, ratings[[]].droplevel("word"))
+
+
+def _by_rater(sheet: Sheet, rater: int | None, survey: int | None, items: str | Path | None) -> Responses:
     """Each row is a rater of its own, since unfinished responses may reuse an id."""
-    if items is None:
-        key = _columns_as_words(sheet, [rater, survey])
-    else:
-        key = _read_items(items, sheet)
+    key = _columns_as_words(sheet, [rater, survey]) if items is None else _read_items(items, sheet)
     ids = [""] * len(sheet.lines) if rater is None else sheet.columns[rater]
-    raters = [f"{prefix}row {line}" + f" ({own})" * bool(own) for line, own in zip(sheet.lines, ids, strict=True)]
+    raters = [f"row {line}" + f" ({own})" * bool(own) for line, own in zip(sheet.lines, ids, strict=True)]
     surveys = ["all"] * len(raters) if survey is None else list(sheet.columns[survey])
     index = pd.MultiIndex.from_arrays([surveys, raters], names=KEYS[:2])
     wide = pd.DataFrame(sheet.numbers(key.index.tolist()), index).set_axis(pd.MultiIndex.from_frame(key), axis=1)
     if wide.columns.has_duplicates:
         twice = some_of(key["word"][key.duplicated()])
         raise GroundlabError(f"{items or sheet.path} has several columns for {twice}. Add a `dimension`, or keep one.")
-    ratings = wide.stack("word").rename_axis(columns=None)
+    ratings = pd.DataFrame(wide.stack("word")).rename_axis(columns=None)
     about = pd.DataFrame({name: cells for name, cells in zip(sheet.names, sheet.columns, strict=True) if name}, index)
-    return Responses(pd.DataFrame(ratings), about)
+    return Responses(ratings, about)
 
 
 def _columns_as_words(sheet: Sheet, but: Sequence[int | None]) -> pd.DataFrame:
@@ -158,7 +156,7 @@ def _columns_as_words(sheet: Sheet, but: Sequence[int | None]) -> pd.DataFrame:
     if patterns := list(map(dimension_name, sheet.reading.columns)):
         columns = [i for i, name in enumerate(sheet.names) if any(fnmatchcase(name, own) for own in patterns)]
     medians = pd.DataFrame(sheet.numbers(columns)).median()
-    if not columns or (not patterns and medians.max() > 3 * max(1, medians.abs().quantile(0.75))):
+    if not columns or (not patterns and medians.max() > 3 * medians.abs().clip(lower=1).quantile(0.75)):
         raise GroundlabError(
             f"In {sheet.path}, it is unclear which columns are ratings. "
             "Give --items, a table of each column's word, or a pattern such as --columns '*_Q1'."

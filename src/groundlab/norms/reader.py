@@ -48,12 +48,12 @@ class WordTable:
         """With these dimensions: columns, composites of the senses, or `all` and `composites` for every one."""
         if not wanted:
             return self
-        columns, made = list(self.numbers), composites(self.profile)
+        columns, made = self.numbers.columns.tolist(), composites(self.profile)
         chosen: dict[str, pd.Series] = {}
         for name in wanted:
             if found := find_column(columns, name):
                 chosen[found] = self.numbers[found]
-            elif found := find_column(list(made), name):
+            elif found := find_column(made, name):
                 chosen[found] = made[found]
             elif name.lower() == "all" or (name.lower() == "composites" and len(made)):
                 chosen |= {
@@ -78,7 +78,7 @@ def read_table(path: Path, language: str, reading: Reading, max_mb: int = MAX_FI
     if not is_word.all():
         tell(f"{path.name}: closing rows that sum up the others are left out: {some_of(numbers.index[~is_word])}.")
     numbers, texts = _one_row_each(path, without_codes(numbers[is_word], sheet), texts[is_word], reading.duplicates)
-    return WordTable(str(path), language, numbers, texts, dimensions_among(list(numbers)))
+    return WordTable(str(path), language, numbers, texts, dimensions_among(numbers.columns.tolist()))
 
 
 def word_rows(

@@ -63,12 +63,12 @@ def _load_registered(name: str, reading: Reading) -> WordTable:
     entry = NORMS[name]
     if name in _NOT_WORD_TABLES:
         ratings = _NOT_WORD_TABLES[name]()
-        return WordTable(name, entry.language, ratings, ratings[[]], list(ratings))
+        return WordTable(name, entry.language, ratings, ratings[[]], ratings.columns.tolist())
     path = data_file(name) if name in FILES else published_file(name, entry)
     # Users cannot mend a published file, so any rows of one word are kept apart unless they say otherwise.
     rule = {} if "duplicates" in reading.model_fields_set else {"duplicates": "apart"}
     table = read_table(path, entry.language, reading.model_copy(update=rule))
-    columns = list(table.numbers)
+    columns = table.numbers.columns.tolist()
     found: dict[str, str | None] = {}
     if entry.senses:
         found = dict.fromkeys((*PERCEPTUAL, *ACTIONS)) | modalities_in(columns)

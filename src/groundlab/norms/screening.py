@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -52,12 +52,11 @@ def screen(responses: Responses, checks: Sequence[Check], max_failed: int) -> tu
     raters["kept"] = raters["n_failed"] <= max_failed
     if not raters["kept"].any():
         raise GroundlabError(f"No rater passes the checks. Look at {failed.sum().idxmax()!r}, or raise --max-failed.")
-    kept = ratings[~is_check & raters["kept"].reindex(ratings.index.droplevel("word"), fill_value=False).to_numpy()]
+    kept = ratings[~is_check & raters["kept"].reindex(ratings.droplevel("word").index, fill_value=False).to_numpy()]
 
     def in_surveys(table: pd.DataFrame) -> pd.DataFrame:
-        keys = table.index.to_frame().assign(
-            survey=surveys.reindex(pd.MultiIndex.from_frame(table.index.to_frame()[KEYS[:2]])).to_numpy()
-        )
+        keys = table.index.to_frame()
+        keys["survey"] = surveys.reindex(pd.MultiIndex.from_frame(keys[KEYS[:2]])).to_numpy()
         return table.set_axis(pd.MultiIndex.from_frame(keys))
 
     return in_surveys(kept), in_surveys(raters).reset_index()
@@ -68,7 +67,7 @@ def _surveys(ratings: pd.DataFrame, raters: pd.Index) -> pd.Series:
     named = pd.Series(raters.get_level_values("survey"), raters)
     if set(named) != {"all"}:
         return named
-    rater = raters.get_indexer(ratings.index.droplevel("word"))
+    rater = raters.get_indexer(ratings.droplevel("word").index)
     word = len(raters) + pd.factorize(ratings.index.get_level_values("word"))[0]
     graph = coo_array((np.ones(len(word)), (rater, word)), shape=(word.max(initial=len(raters)) + 1,) * 2)
     groups = pd.Series(connected_components(graph, directed=False)[1][: len(raters)], raters)
@@ -90,14 +89,15 @@ def _passes(check: Check, ratings: pd.DataFrame, about: pd.DataFrame, surveys: p
         )
     passes = pd.Series(True, surveys.index)
     for name, sign, other in check.conditions:
-        if (column := find_column(list(table), name)) is None:
+        if (column := find_column(table, name)) is None:
             raise GroundlabError(f"In {check.text!r}, {name!r} is no column. Use one of {some_of(table, 12)}.")
+        right: Any
         left, number = table[column], pd.to_numeric(other, errors="coerce")
         if not np.isnan(number):
             left, right = pd.to_numeric(left.astype(str).str.replace(",", "."), errors="coerce"), number
         elif check.word is None and "=" in sign and sign not in ("<=", ">="):
             left, right = left.str.lower(), other.lower()
-        elif check.word is not None and (found := find_column(list(table), other)):
+        elif check.word is not None and (found := find_column(table, other)):
             right = table[found]
         else:
             raise GroundlabError(f"In {check.text!r}, {other!r} is no number or dimension. Look at its spelling.")
@@ -134,7 +134,7 @@ def over_surveys(surveys: pd.DataFrame) -> pd.DataFrame:
     """The mean over the surveys in which a statistic is defined, with the words and raters of all those."""
     groups = surveys.dropna(subset="value").groupby(["dimension", "statistic"], sort=False)
     columns = {"value": ("value", "mean"), "n_words": ("n_words", "sum"), "n_raters": ("n_raters", "sum")}
-    return groups.agg(**columns, n_surveys=("value", "size")).reset_index()  # type: ignore[call-overload]
+    return groups.agg(**columns, n_surveys=("value", "size")).reset_index()
 
 
 def word_means(ratings: pd.DataFrame) -> pd.DataFrame:

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from groundlab.config.reading import Reading
 from groundlab.config.settings import dimension_name
@@ -16,7 +16,19 @@ from groundlab.norms.cells import MAX_FILE_MB, Row, read_rows
 from groundlab.norms.columns import find_column
 from groundlab.norms.numbers import MISSING, decimal_mark, holds_numbers, is_number, to_numbers
 
-WORD_HEADERS = ("word", "words", "noun", "cue", "concept", "item", "stimulus", "term", "lemma", "spelling", "token")
+WORD_HEADERS: tuple[str, ...] = (
+    "word",
+    "words",
+    "noun",
+    "cue",
+    "concept",
+    "item",
+    "stimulus",
+    "term",
+    "lemma",
+    "spelling",
+    "token",
+)
 WORD_HEADERS += ("wort", "woord", "mot", "palabra", "parola", "palavra", "simplified", "词", "词语", "词汇")
 _MAX_TITLE_ROWS = 50
 
@@ -131,7 +143,7 @@ def _header_row(head: list[list[str]], word_headers: set[str]) -> int | None:
     is_widest = [width >= max(widths[: row + 1]) for row, width in enumerate(widths)]
     names = [row for row, cells in enumerate(head) if _is_names(cells)]
     named = [row for row in names if is_widest[row] and word_headers & set(map(dimension_name, head[row]))]
-    first_wide = next((row for row, width in enumerate(widths) if width > 2), None)
+    first_wide = next((row for row, width in enumerate(widths) if width + (not head[row][0]) > 2), None)
     if first_wide is not None and not named and _numbers_its_columns(head[first_wide]):
         return first_wide
     if not (choices := named or names):
@@ -159,7 +171,7 @@ def _repeats(cells: list[str]) -> bool:
 
 def _joined(upper: list[str], lower: list[str]) -> list[str]:
     """`AROU` above `M`, `SD` and `N` gives AROU, AROU SD and AROU N."""
-    groups = accumulate(upper, lambda before, cell: cell or before)
+    groups = pd.Series(upper).replace("", None).ffill().fillna("")
     return [
         (group if group and below.lower() in ("m", "mean") else f"{group} {below}".strip()) if below else above
         for above, group, below in zip(upper, groups, lower, strict=True)

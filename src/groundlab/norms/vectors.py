@@ -33,7 +33,7 @@ def read_vectors(source: str | Path, words: Collection[str], language: str) -> p
         vectors = load_table(
             source if reading.missing else with_options(source, missing="none"), language, MAX_TABLE_MB
         ).ratings
-    if len(gaps := vectors.index[~np.isfinite(vectors).all(axis=1)]):
+    if len(gaps := vectors.index[np.flatnonzero(~np.isfinite(vectors.to_numpy()).all(axis=1))]):
         raise GroundlabError(
             f"In {name}, the vectors of {some_of(gaps)} have gaps. Fill them in, or remove those rows."
         )

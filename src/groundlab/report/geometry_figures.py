@@ -36,7 +36,7 @@ def panels_by_layer(table: pd.DataFrame, title: str) -> alt.TopLevelMixin:
     return by_layer(table, title, (180, 130)).facet(facet, columns=4)
 
 
-def distributions(held_out: pd.DataFrame, spearman: Mapping[str, float]) -> alt.TopLevelMixin:
+def distributions(held_out: pd.DataFrame, spearman: pd.Series) -> alt.TopLevelMixin:
     """Figure 5."""
     parts = []
     for name, own in held_out.groupby("dimension", sort=False):
@@ -69,9 +69,9 @@ def distributions(held_out: pd.DataFrame, spearman: Mapping[str, float]) -> alt.
 def r2_against_spearman(best: pd.DataFrame) -> alt.TopLevelMixin:
     """Figure 7."""
     base = alt.Chart(
-        best.assign(kind=np.where(best["dimension"].map(is_action), "motor", "other")).filter(
-            regex="^(dimension|kind|r2|spearman)"
-        ).assign(turn=(best["spearman"].rank(method="first") - 1) % 3)
+        best.assign(kind=np.where(best["dimension"].map(is_action), "motor", "other"))
+        .filter(regex="^(dimension|kind|r2|spearman)")
+        .assign(turn=(best["spearman"].rank(method="first") - 1) % 3)
     )
     x = alt.X("spearman:Q", title="held-out Spearman", scale=alt.Scale(zero=False, padding=30))
     y = alt.Y("r2:Q", title="held-out R²", scale=alt.Scale(zero=False))
@@ -92,7 +92,7 @@ def r2_against_spearman(best: pd.DataFrame) -> alt.TopLevelMixin:
 
 
 def matrices(words: list[str], rdms: Mapping[str, np.ndarray]) -> alt.TopLevelMixin | None:
-    """Side by side, on a random few words in the order of a clustering of the first. Colour is rank among their pairs."""
+    """Side by side, on a random few words, ordered by the first's clusters. Colour is rank among their pairs."""
     rows = np.sort(np.random.default_rng(0).permutation(len(words))[:MAX_WORDS_DRAWN])
     own = {
         name: squareform(squareform(rdm, checks=False)[np.ix_(rows, rows)], checks=False) for name, rdm in rdms.items()

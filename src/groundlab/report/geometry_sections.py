@@ -44,16 +44,17 @@ def probe_sections(run: Run, rdms: Any) -> list[Section]:
         "Over the embeddings": ("over_embeddings", with_interval),
         "Over untrained": ("over_untrained", with_interval),
     }
-    note = f"{_which_layer(run, table)}Ten folds, with the penalty chosen inside each. Intervals are 95%, over words; p is from {run.manifest['settings']['permutations']:,} shuffles, corrected over all dimensions and layers."
+    note = (
+        f"{_which_layer(run, table)}Ten folds, with the penalty chosen inside each. Intervals are 95%, over words; "
+        f"p is from {run.manifest['settings']['permutations']:,} shuffles, corrected over all dimensions and layers."
+    )
     charts = [
         (
             figures.r2_against_spearman(best.head(_MAX_PANELS)),
             "Triangles are motor dimensions. Lines are 95% intervals.",
         ),
         (
-            figures.distributions(
-                held_out[held_out["dimension"].isin(drawn)], best.set_index("dimension")["spearman"].to_dict()
-            ),
+            figures.distributions(held_out[held_out["dimension"].isin(drawn)], best.set_index("dimension")["spearman"]),
             "People's ratings, and the held-out predictions.",
         ),
     ]
@@ -92,7 +93,7 @@ def rsa_sections(run: Run, rdms: Any) -> list[Section]:
         "Over untrained": ("over_untrained", with_interval),
         "Choices predicted": ("accuracy", ".1%"),
     }
-    sections = [Section("Alignment", charts, shown(table, columns)), *_matrices(rdms, which)]  # type: ignore[arg-type]
+    sections = [Section("Alignment", charts, shown(table, columns)), *_matrices(rdms, which)]
     return sections + ([_partial(run, which), _removal(run, which)] if run.has("removal.csv") else [])
 
 
@@ -125,7 +126,7 @@ def _partial(run: Run, which: str) -> Section:
         "p, FDR": ("p_fdr", p_value),
         "p as published": ("p_as_published", p_value),
     }
-    return Section("What each space follows", charts, shown(best, columns), _AS_PUBLISHED)  # type: ignore[arg-type]
+    return Section("What each space follows", charts, shown(best, columns), _AS_PUBLISHED)
 
 
 def _removal(run: Run, which: str) -> Section:
@@ -155,4 +156,4 @@ def _removal(run: Run, which: str) -> Section:
         "p, FDR": ("p_fdr", p_value),
         "Williams' p, as published": ("p_as_published", p_value),
     }
-    return Section("Removing a variable", charts, shown(best, columns), _AS_PUBLISHED)  # type: ignore[arg-type]
+    return Section("Removing a variable", charts, shown(best, columns), _AS_PUBLISHED)

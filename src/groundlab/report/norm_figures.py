@@ -92,7 +92,12 @@ def dominance_by_pos(by_pos: pd.DataFrame) -> alt.TopLevelMixin:
     bars = (
         alt.Chart(long)
         .mark_bar()
-        .encode(x=alt.X("value:Q", title="mean exclusivity", axis=alt.Axis(tickCount=4)), y=y, yOffset="over:N", color=colour)
+        .encode(
+            x=alt.X("value:Q", title="mean exclusivity", axis=alt.Axis(tickCount=4)),
+            y=y,
+            yOffset="over:N",
+            color=colour,
+        )
     )
     return alt.hconcat(chart, bars.properties(width=200, height=44 * len(order))).resolve_scale(color="independent")
 

@@ -20,7 +20,10 @@ _MOMENTS = {
 
 def describe_sections(run: Run, ratings: pd.DataFrame, words: list[str]) -> list[Section]:
     more = {"SE of a word": ("rating_se", ".3f"), "Uniqueness": ("uniqueness", correlation)}
-    note = "SE is that of the mean over words. The SE of a word, which Chen et al. report, needs SDs and counts of raters. Uniqueness is the share of variance that the other dimensions leave."
+    note = (
+        "SE is that of the mean over words. The SE of a word, which Chen et al. report, needs SDs and counts of "
+        "raters. Uniqueness is the share of variance that the other dimensions leave."
+    )
     sections, profile = (
         [Section("Dimensions", (), shown(run.read_table("dimensions.csv"), _MOMENTS | more), note)],
         run.manifest["profile"],
@@ -51,7 +54,10 @@ def describe_sections(run: Run, ratings: pd.DataFrame, words: list[str]) -> list
             },
         )
         means = table.pivot(index="dominant", columns="dimension", values="mean_rating").loc[about["Dominant"], profile]
-        note = f"Mean ratings of the words that each dimension dominates. Exclusivity is the range over the sum, on: {some_of(profile, 16)}."
+        note = (
+            "Mean ratings of the words that each dimension dominates. Exclusivity is the range over the sum, on: "
+            f"{some_of(profile, 16)}."
+        )
         sections.append(
             Section(
                 "Dominance and exclusivity",
@@ -106,7 +112,10 @@ def compare_sections(run: Run, ours: pd.DataFrame, theirs: pd.DataFrame) -> list
         "ln BF10": ("ln_bf10", ",.1f"),
         "ln BF, positive": ("ln_bf_positive", ",.1f"),
     }
-    note = "Intervals are 95%, over words. The Bayes factors are for Pearson's r under a uniform prior: two-sided, and for a positive r."
+    note = (
+        "Intervals are 95%, over words. The Bayes factors are for Pearson's r under a uniform prior: two-sided, "
+        "and for a positive r."
+    )
     return [
         Section(
             "Validity",
@@ -123,7 +132,11 @@ def reliability_sections(run: Run) -> list[Section]:
         table["dimension"].unique(), table["statistic"].unique()
     ]
     chart = figures.reliabilities(surveys, "cronbach_alpha" if "cronbach_alpha" in wide else "ICC1k_all_ratings")
-    note = "Means over surveys. ICC1 is one-way, ICC2 absolute agreement and ICC3 consistency; k is for the panel's mean. All but the last use the raters who rated every word of a survey. means.csv has the norms, from all ratings that pass."
+    note = (
+        "Means over surveys. ICC1 is one-way, ICC2 absolute agreement and ICC3 consistency; k is for the panel's "
+        "mean. All but the last use the raters who rated every word of a survey. means.csv has the norms, from all "
+        "ratings that pass."
+    )
     sections = [
         Section(
             "Reliability",
@@ -154,7 +167,10 @@ def lexical_sections(run: Run) -> list[Section]:
         "R²": ("r2_full", correlation),
         "ΔR²": ("delta_r2", correlation),
     }
-    caption = "Each predictor with the controls, against the controls alone, under a JZS prior of scale .354. Above 3 is strong evidence."
+    caption = (
+        "Each predictor with the controls, against the controls alone, under a JZS prior of scale .354. Above 3 is "
+        "strong evidence."
+    )
     return [Section("Evidence", [(figures.bayes_factors(table), caption)])] + [
         Section(
             str(outcome),

@@ -1,6 +1,6 @@
 """A section of a study's page: figures, a table and a note."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -15,7 +15,7 @@ class Section(NamedTuple):
     note: str = ""
 
 
-def shown(table: pd.DataFrame, columns: Mapping[str, tuple[str, str | Callable]]) -> pd.DataFrame:
+def shown(table: pd.DataFrame, columns: Mapping[str, tuple[str, Any]]) -> pd.DataFrame:
     """Text, from each heading's column and its format or function. A column that is absent or empty is passed over.
 
     With `with_interval` as the function, the interval is the column's own `_low` and `_high`, or else `ci_`.

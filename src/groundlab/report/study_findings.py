@@ -42,7 +42,8 @@ def _probe(run: Run) -> list[Finding]:
         else f"A probe was fitted for {count}, with no test."
     )
     detail = (
-        f"On {best['n'].max():,} held-out words{_place(run)}, the mean Spearman is {correlation(best['spearman'].mean())} "
+        f"On {best['n'].max():,} held-out words{_place(run)}, the mean Spearman is "
+        f"{correlation(best['spearman'].mean())} "
         f"and the mean R² {correlation(best['r2'].mean())}: {_listed(best, 'dimension', 'spearman')}."
     )
     found = [Finding(headline, detail, n_found > 0)]
@@ -64,7 +65,10 @@ def _probe(run: Run) -> list[Finding]:
 def _alignment(row: Any, what: str, place: str) -> Finding:
     p = row.get("p_fdr", row["p"])
     holds, test = bool(p < ALPHA), "" if pd.isna(p) else f", p {p_value(p, relation=True)}"
-    detail = f"rho = {with_interval(row['rho'], row['ci_low'], row['ci_high'])}{place}{test}, over {row['n']:,.0f} words and {row['n_pairs']:,.0f} pairs."
+    detail = (
+        f"rho = {with_interval(row['rho'], row['ci_low'], row['ci_high'])}{place}{test}, over {row['n']:,.0f} words "
+        f"and {row['n_pairs']:,.0f} pairs."
+    )
     return Finding(f"{what} is {'' if holds else 'not shown to be '}like people's.", detail, holds)
 
 
@@ -114,7 +118,7 @@ def _rsa(run: Run) -> list[Finding]:
 
 def _describe(run: Run) -> list[Finding]:
     table = run.read_table("dimensions.csv")
-    top = table.loc[table["mean"].idxmax()]
+    top = table.iloc[table["mean"].argmax()]
     detail = f"The highest mean is that of {top['dimension']}, {top['mean']:.2f}."
     found = [
         Finding(
@@ -155,8 +159,11 @@ def _reliability(run: Run) -> list[Finding]:
     )
     found = [Finding(screened, "A response is one rater's part in one survey.", False)]
     if len(alpha):
-        top = alpha.loc[alpha["n_raters"].idxmax()]
-        detail = f"That is from the {top['n_raters']:,} complete responses, in {top['n_surveys']:,} survey{'s' * int(top['n_surveys'] > 1)}."
+        top = alpha.iloc[alpha["n_raters"].argmax()]
+        detail = (
+            f"That is from the {top['n_raters']:,} complete responses, in {top['n_surveys']:,} "
+            f"survey{'s' * int(top['n_surveys'] > 1)}."
+        )
         found.append(Finding(f"Cronbach's alpha: {_listed(alpha, 'dimension', 'value')}.", detail, True))
     else:
         found.append(
@@ -183,7 +190,8 @@ def _lexical(run: Run) -> list[Finding]:
         top, n_strong = own.iloc[0], int((own["ln_bf10"] > _STRONG_EVIDENCE).sum())
         headline = f"For {outcome}, there is strong evidence for {n_strong} of {len(own)} predictors, given {controls}."
         detail = (
-            f"The best is {top['composite']}: ln BF10 = {top['ln_bf10']:.2f}, with a slope of {top['beta']:.3g} and R² from "
+            f"The best is {top['composite']}: ln BF10 = {top['ln_bf10']:.2f}, with a slope of {top['beta']:.3g} "
+            "and R² from "
             f"{correlation(top['r2_null'])} to {correlation(top['r2_full'])}, over {top['n']:,} words."
         )
         found.append(Finding(headline, detail, n_strong > 0))
@@ -194,7 +202,10 @@ def _select(run: Run) -> list[Finding]:
     spread, stimuli, table = run.manifest["spread"], run.read_table("stimuli.csv"), run.read_table("correlations.csv")
     controls, n = table[(table["dimension"] == spread) & (table["other_dimension"] != spread)].dropna(), len(stimuli)
     values = stimuli.iloc[:, 1]
-    headline = f"{n} of {run.manifest['n_candidates']:,} words were chosen, with {spread} from {values.min():.3g} to {values.max():.3g}."
+    headline = (
+        f"{n} of {run.manifest['n_candidates']:,} words were chosen, with {spread} from {values.min():.3g} to "
+        f"{values.max():.3g}."
+    )
     detail = f"Its r with the controls: {_listed(controls, 'other_dimension', 'r')}. " * (len(controls) > 0)
     return [Finding(headline, detail + f"triplets.csv has their {n * (n - 1) * (n - 2) // 6:,} trials.", True)]
 

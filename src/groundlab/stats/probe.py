@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from groundlab.stats.ranks import rank
 from groundlab.stats.ridge import centred_on, dual_weights, fold_kernels
@@ -47,16 +48,20 @@ def probe(
         weights = dual_weights(basis, fold.eigenvalues, train - train.mean(axis=0), PENALTIES)
         predictions[order[fold.test]] = fold.products @ weights + train.mean(axis=0)
         if n_permutations:
-            fitted.append(fold._replace(products=np.float32(fold.products), to_axes=np.float32(fold.to_axes)))
+            fitted.append(fold._replace(products=_single(fold.products), to_axes=_single(fold.to_axes)))
     if not n_permutations:
         return predictions, np.full(ratings.shape[1], np.nan)
     statistics = np.concatenate(list(_shuffled_statistics(columns, fitted, ratings, n_permutations, rng)), axis=1)
     return predictions, (statistics >= statistics[:, :1]).mean(axis=1)
 
 
+def _single(values: ArrayLike) -> np.ndarray:
+    return np.asarray(values, dtype=np.float32)
+
+
 def _standardised(vectors: np.ndarray) -> np.ndarray:
     """For precision only: each fold scales the columns again."""
-    columns = np.float32(vectors - vectors.mean(axis=0, dtype=float))[:, np.ptp(vectors, axis=0) > 0]
+    columns = _single(vectors - vectors.mean(axis=0, dtype=float))[:, np.ptp(vectors, axis=0) > 0]
     return columns / columns.std(axis=0)
 
 
@@ -93,9 +98,9 @@ def _by_columns(columns: np.ndarray, folds: np.ndarray) -> Iterator[tuple[np.nda
         variances = gram.diagonal() / n_train
         inverse_sd = (variances > 1e-10) / np.sqrt(variances.clip(min=1e-10))
         eigenvalues, axes = _leading(gram * np.outer(inverse_sd, inverse_sd))
-        to_axes = np.float32(axes * inverse_sd[:, None] / np.sqrt(eigenvalues))
+        to_axes = _single(axes * inverse_sd[:, None] / np.sqrt(eigenvalues))
         scores = columns @ to_axes
-        scores -= np.float32(mean @ to_axes)
+        scores -= _single(mean @ to_axes)
         yield np.delete(scores, test, axis=0), _Fold(test, eigenvalues, scores[test] * eigenvalues, to_axes, mean)
 
 
@@ -104,8 +109,8 @@ def _shuffled_statistics(
 ) -> Iterator[Float[np.ndarray, "dimension draw"]]:
     """A multiple of Spearman's rho after a whole refit: for the ratings as they are, and then for each shuffle."""
     n_words, n_dimensions = ratings.shape
-    values = np.float32((ratings - ratings.mean(axis=0)) / ratings.std(axis=0)).T.copy()
-    ranks = np.float32([rank(own).scores for own in ratings.T])
+    values = _single((ratings - ratings.mean(axis=0)) / ratings.std(axis=0)).T.copy()
+    ranks = _single([rank(own).scores for own in ratings.T])
     places = np.linspace(-1, 1, n_words, dtype=np.float32)
     size = max(1, _BLOCK_CELLS // (n_dimensions * n_words))
     for start in range(0, 1 + n_permutations, size):
@@ -130,11 +135,11 @@ def _refit(columns: np.ndarray, folds: list[_Fold], targets: Targets) -> Targets
         if fold.mean is None:
             projected = np.delete(targets, fold.test, axis=1) @ fold.to_axes
         else:
-            projected = (all_crosses - crosses[index] - np.outer(n_train * means, np.float32(fold.mean))) @ fold.to_axes
+            projected = (all_crosses - crosses[index] - np.outer(n_train * means, _single(fold.mean))) @ fold.to_axes
         spared, explained = PENALTIES / (fold.eigenvalues[:, None] + PENALTIES), projected**2
         outside = squares - np.einsum("tw,tw->t", test, test) - n_train * means**2 - explained.sum(axis=1)
-        errors = outside.clip(min=0)[:, None] + explained @ np.float32(spared**2)
+        errors = outside.clip(min=0)[:, None] + explained @ _single(spared**2)
         best = (errors / (n_train - 1 - (1 - spared).sum(axis=0)) ** 2).argmin(axis=1)
-        projected *= np.float32(1 / (PENALTIES[:, None] + fold.eigenvalues))[best]
+        projected *= _single(1 / (PENALTIES[:, None] + fold.eigenvalues))[best]
         predictions[:, fold.test] = projected @ fold.products.T + means[:, None]
     return predictions

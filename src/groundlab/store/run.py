@@ -143,7 +143,7 @@ def unescaped(cell: str) -> str:
 
 def table_to_csv(table: pd.DataFrame, digits: int = 10) -> str:
     texts = {
-        name: table[name].replace(_FORMULA, r"'\1", regex=True) for name in table.select_dtypes([object, "string"])
+        str(name): table[name].replace(_FORMULA, r"'\1", regex=True) for name in table.select_dtypes([object, "string"])
     }
     escaped = table.assign(**texts).rename(columns=lambda name: re.sub(_FORMULA, r"'\1", name))
     return escaped.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")

@@ -30,7 +30,8 @@ def describe_norms(norms: str | Path, out: str | Path, **options: Any) -> pd.Dat
         table = study.load("norms", settings.norms)
         if len(table.dimensions) > _MAX_DESCRIBED or len(settings.words) > _MAX_RADARS:
             raise GroundlabError(
-                f"Up to {_MAX_DESCRIBED} dimensions are described, and {_MAX_RADARS} words drawn. Choose some with --columns or --words."
+                f"Up to {_MAX_DESCRIBED} dimensions are described, and {_MAX_RADARS} words drawn. "
+                "Choose some with --columns or --words."
             )
         summary, words = (
             description.summarise(table, settings.raters),
@@ -55,7 +56,7 @@ def describe_norms(norms: str | Path, out: str | Path, **options: Any) -> pd.Dat
 
 def _examples(table: WordTable, words: pd.DataFrame) -> list[str]:
     """The strongest word of each of the dimensions that most often dominate."""
-    names = words["dominant"].value_counts().index[:_N_RADARS] if "dominant" in words else []
+    names = words["dominant"].value_counts().index[:_N_RADARS].tolist() if "dominant" in words else []
     return [str(table.ratings[name][words["dominant"] == name].idxmax()) for name in names]
 
 
@@ -65,7 +66,7 @@ def compare_norms(norms: str | Path, other: str | Path, out: str | Path, **optio
     with studying("norms compare", out, settings) as study:
         ours, theirs = study.load("norms", settings.norms).ratings, study.load("other", settings.other)
         shared = joined(ours.index, theirs.ratings, theirs.name)
-        pairs = description.paired_dimensions(list(ours), list(shared), settings.pairs)
+        pairs = description.paired_dimensions(ours.columns.tolist(), shared.columns.tolist(), settings.pairs)
         table = description.validity(ours, shared, pairs, settings.seed)
         study.publish({"validity": table}, ours=ours, theirs=shared)
     return table
@@ -139,7 +140,7 @@ def _default_predictors(table: WordTable, taken: Sequence[object]) -> list[str]:
     """The composites and any embodiment; or, with no senses, each rating that is no outcome or control."""
     if table.profile.empty:
         return [name for name in table.dimensions if name not in taken and not is_lexical(name)]
-    return ["composites", *filter(None, [find_column(list(table.numbers), "embodiment")])]
+    return ["composites", *filter(None, [find_column(table.numbers, "embodiment")])]
 
 
 def _controls(
@@ -148,7 +149,7 @@ def _controls(
     extra = study.load("controls", settings.controls_file) if settings.controls_file else None
     own = joined(words, extra.ratings, extra.name) if extra else pd.DataFrame()
     names = (
-        ["length", "frequency", *(name for name in own if not is_lexical(name))]
+        ["length", "frequency", *(name for name in own.columns if not is_lexical(name))]
         if settings.controls is None
         else settings.controls
     )

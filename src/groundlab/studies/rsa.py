@@ -92,7 +92,9 @@ def _read_people(study: Study, settings: RsaSettings) -> People:
 def _read_variables(study: Study, settings: RsaSettings, words: list[str], norms: pd.DataFrame) -> pd.DataFrame:
     """On the words that have them all."""
     extra = own_columns(pd.Index(words), settings.variables_file, study.language)
-    names = (list(extra) or built_in_names(study.language)) if settings.variables is None else settings.variables
+    names = (
+        (extra.columns.tolist() or built_in_names(study.language)) if settings.variables is None else settings.variables
+    )
     table = word_variables([name for name in names if name != "none"], pd.Index(words), [norms, extra], study.language)
     if settings.variables is None and (scarce := table.columns[2 * table.count() < len(words)].tolist()):
         tell(f"These variables are known for under half of the words, and are left out: {some_of(scarce)}.")
@@ -137,7 +139,8 @@ def _align_layers(
         if found["empty"]:
             place = "" if layer is None else f" at layer {layer}"
             tell(
-                f"These words' vectors are all zeros{place}, so their pairs are left out: {some_of(vectors.words[i] for i in found['empty'])}."
+                f"These words' vectors are all zeros{place}, so their pairs are left out: "
+                f"{some_of(vectors.words[i] for i in found['empty'])}."
             )
         if untrained:
             row |= {"untrained_rho": untrained[layer]["row"]["rho"]}
@@ -154,9 +157,7 @@ def _explain(
     rows = vectors.rows(table.index)
     human = squareform(squareform(human, checks=False)[np.ix_(rows, rows)], checks=False)
     if len(table) < _MIN_WORDS_FOR_VARIABLES or np.isfinite(human).sum() < _MIN_WORDS_FOR_VARIABLES:
-        tell(
-            f"The variables are not tested, since that needs {_MIN_WORDS_FOR_VARIABLES} words and pairs with all of them."
-        )
+        tell(f"The variables are not tested: that needs {_MIN_WORDS_FOR_VARIABLES} words and pairs with them all.")
         return {}
     people, variables = Reference(human, settings.seed), Variables(table, settings.seed)
     shuffles = settings.shuffles or (_SHUFFLES if len(table) <= _LARGE else _SHUFFLES_IF_LARGE)

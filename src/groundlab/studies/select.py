@@ -91,7 +91,7 @@ def _chosen_cluster(clusters: pd.DataFrame, settings: SelectSettings) -> int:
     asked = clusters if settings.cluster is None else clusters[clusters.index == settings.cluster]
     for needed in (_WORDS_PER_STIMULUS * settings.size, settings.size):
         if len(enough := asked[asked["size"] >= needed]):
-            return int(enough["std"].idxmax())
+            return int(enough.index.tolist()[enough["std"].argmax()])
     sizes = ", ".join(map(str, clusters["size"]))
     raise GroundlabError(
         f"The clusters have {sizes} words, and --size is {settings.size}. Lower it, or change --clusters or --cluster."
