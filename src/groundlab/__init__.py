@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from groundlab.models.loading import load_model
     from groundlab.models.model import Model
     from groundlab.norms import load_norms
+    from groundlab.results import Results
     from groundlab.sae.loading import load_sae
     from groundlab.sae.sae import Feature, Sae
     from groundlab.steering.controls import RandomPush
@@ -33,6 +34,7 @@ __all__ = [
     "Model",
     "ProjectOut",
     "RandomPush",
+    "Results",
     "Sae",
     "Scale",
     "compare_norms",
@@ -65,6 +67,7 @@ _HOMES = {
     "Model": "models.model",
     "ProjectOut": "steering.interventions",
     "RandomPush": "steering.controls",
+    "Results": "results",
     "Sae": "sae.sae",
     "Scale": "steering.interventions",
     "edit_trace": "steering.handoff",

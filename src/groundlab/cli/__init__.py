@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import os
+import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -54,7 +56,32 @@ def _open_lab(config: str, out: Path | None, overrides: list[str] | None) -> "La
 @app.command()
 def run(config: Preset, out: LabFolder = None, set_: Overrides = None) -> None:
     """Filter SAE features, rank them against norms, clamp the best, and write a report."""
-    print_findings(_open_lab(config, out, set_).run().parent)
+    folder = _open_lab(config, out, set_).run().parent
+    print_findings(folder)
+    typer.echo(f"Explore it: {shlex.join([_own_command(), 'explore', str(folder)])}")
+
+
+def _own_command() -> str:
+    """As it was called, which may have been from an environment that is not active."""
+    return (
+        "groundlab"
+        if shutil.which("groundlab") or Path(sys.argv[0]).name != "groundlab"
+        else os.path.relpath(sys.argv[0])
+    )
+
+
+@app.command()
+def explore(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Finished runs. Two can be compared.")],
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="[default: the first free one from 7860]")] = None,
+    host: Annotated[str, typer.Option(help="Any other needs a password in GROUNDLAB_PASSWORD.")] = "127.0.0.1",
+) -> None:
+    """Browse runs, and steer their models, in a web page."""
+    from groundlab.explorer import launch
+
+    explorer = launch(runs, host=host, port=port)
+    typer.echo(f"The explorer is at {explorer.local_url}. Ctrl+C stops it.")
+    explorer.block_thread()
 
 
 @app.command()

@@ -48,8 +48,7 @@ def weigh_evidence(
         for index, dimension in enumerate(rated.dimensions):
             row = _winner_and_rivals(by_dimension[dimension], ranking)
             values, y = activations.of_feature(row["layer"], row["feature"])[:, rated.rows], rated.ratings[:, index]
-            n_as_high = np.count_nonzero(nulls[index] >= row["r"] - 1e-6)  # the null is float32, and a tie must count
-            row |= {"null_p95": np.quantile(nulls[index], 0.95), "p_fwe": (1 + n_as_high) / (1 + n_permutations)}
+            row |= against_chance(row["r"], nulls[index])
             row |= {"n_firing": np.count_nonzero(values.any(axis=0)), "prompt_agreement": _agreement(values)}
             if is_enough:
                 row["stability"] = np.mean(reselected[:, index] == place_of[row["layer"], row["feature"]])
@@ -61,6 +60,12 @@ def weigh_evidence(
     table["p_holm"] = holm(table["p_fwe"].to_numpy())
     table["verdict"] = [verdict(row) for row in table.itertuples()]
     return table
+
+
+def against_chance(r: float, null: np.ndarray) -> dict[str, float]:
+    """`null` holds the best r of the whole search on each shuffle."""
+    n_as_high = np.count_nonzero(null >= r - 1e-6)  # the null is float32, and a tie must count
+    return {"null_p95": np.quantile(null, 0.95), "p_fwe": (1 + n_as_high) / (1 + len(null))}
 
 
 def verdict(row: Any) -> str:

@@ -53,12 +53,13 @@ def _examples(model: "Model", texts: Sequence[list[int]], by_text: Sequence[np.n
     bands = np.ceil(peaks[rest] / peaks.max() * _N_BANDS)
     ranged = [row for band in range(_N_BANDS, 0, -1) for row in evenly_spaced(rest[bands == band], _PER_BAND)]
 
-    def show(row: int) -> Example:
-        activations = by_text[row].astype(float).round(3).tolist()
-        return {"tokens": model.token_texts(texts[row]), "activations": activations, "peak": max(activations)}
-
     chosen: dict[str, Any] = {"top": top, "range": ranged, "silent": evenly_spaced(silent, _N_SILENT)}
-    return {kind: [show(row) for row in rows] for kind, rows in chosen.items()}
+    return {kind: [shown_example(model, texts[row], by_text[row]) for row in rows] for kind, rows in chosen.items()}
+
+
+def shown_example(model: "Model", tokens: list[int], values: np.ndarray) -> Example:
+    activations = values.astype(float).round(3).tolist()
+    return {"tokens": model.token_texts(tokens), "activations": activations, "peak": max(activations)}
 
 
 def evenly_spaced(items: Any, limit: int) -> list:

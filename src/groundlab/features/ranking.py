@@ -44,26 +44,29 @@ def shared_ratings(activations: Activations, norms: pd.DataFrame) -> pd.DataFram
 
 def rank_features(activations: Activations, ratings: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
     """Every candidate on every dimension, by the mean over prompts of Pearson's r. A constant feature has r = 0."""
-    features = distinct_features(candidates)
-    tables = {}
+    features, tables = distinct_features(candidates), []
+    for dimension, by_prompt in correlations(activations, ratings, features).items():
+        order = np.argsort(-by_prompt.mean(axis=1), kind="stable")
+        columns = {
+            "dimension": dimension,
+            "rank": np.arange(1, len(order) + 1),
+            "layer": features["layer"].to_numpy()[order],
+            "feature": features["feature"].to_numpy()[order],
+            "r": by_prompt.mean(axis=1)[order],
+            "n": ratings[dimension].reindex(activations.words).count(),
+        }
+        tables.append(pd.DataFrame(columns | {f"r_prompt{n}": r[order] for n, r in enumerate(by_prompt.T, 1)}))
+    return pd.concat(tables, ignore_index=True)
+
+
+def correlations(activations: Activations, ratings: pd.DataFrame, features: pd.DataFrame) -> dict[str, np.ndarray]:
+    """For each dimension, Pearson's r as [feature, prompt]. The features are in order of layer."""
+    found = {}
     for rated in rated_alike(activations, ratings):
         prompts = feature_columns(activations, features, rated.rows)
-        correlations = np.stack([prompt.T @ rated.ratings for prompt in prompts], axis=-1).clip(-1, 1)
-        for index, dimension in enumerate(rated.dimensions):
-            by_prompt = correlations[:, index]
-            order = np.argsort(-by_prompt.mean(axis=1), kind="stable")
-            tables[dimension] = pd.DataFrame(
-                {
-                    "dimension": dimension,
-                    "rank": np.arange(1, len(order) + 1),
-                    "layer": features["layer"].to_numpy()[order],
-                    "feature": features["feature"].to_numpy()[order],
-                    "r": by_prompt.mean(axis=1)[order],
-                    "n": len(rated.rows),
-                    **{f"r_prompt{number}": r[order] for number, r in enumerate(by_prompt.T, 1)},
-                }
-            )
-    return pd.concat([tables[dimension] for dimension in ratings.columns], ignore_index=True)
+        by_prompt = np.stack([prompt.T @ rated.ratings for prompt in prompts], axis=-1).clip(-1, 1)
+        found |= dict(zip(rated.dimensions, by_prompt.swapaxes(0, 1), strict=True))
+    return {dimension: found[dimension] for dimension in ratings.columns}
 
 
 def distinct_features(candidates: pd.DataFrame) -> pd.DataFrame:

@@ -149,20 +149,12 @@ class PropertyTask:
 
     @cached_property
     def _task_key(self) -> str:
-        return digest(self.recorder.identity, self.prompt, self.words, self._sampling)
+        return digest(self.recorder.identity, self.prompt, self.words, sampling_of(self.settings))
 
     @cached_property
     def _reader_key(self) -> str:
         """All that turns answers into codes and costs, the parser's own rules included."""
-        return digest(self.coder.key, self.encoder_name, file_sha256(Path(parsing.__file__)), self._wording)
-
-    @property
-    def _sampling(self) -> dict[str, Any]:
-        return self.settings.model_dump(include={"max_new_tokens", "temperature", "top_k", "top_p", "stop"})
-
-    @property
-    def _wording(self) -> dict[str, Any]:
-        return {"labels": [*LABELS, *self.settings.labels], "headings": [*HEADINGS, *self.settings.headings]}
+        return digest(self.coder.key, self.encoder_name, file_sha256(Path(parsing.__file__)), _wording(self.settings))
 
     def _rounds(self, conditions: Sequence[Condition]) -> Iterator[list[Condition]]:
         """Conditions that can share a batch: with one prompt and one list of seeds."""
@@ -183,7 +175,7 @@ class PropertyTask:
         prompts = [turn.render(model) for turn in self.turns(batch[0].prompt)]
         edits, seeds = [condition.edits for condition in batch], self.seeds(batch[0])
         try:
-            samples = model.generate_under(edits, prompts, seeds, progress=advance, **self._sampling)
+            samples = model.generate_under(edits, prompts, seeds, progress=advance, **sampling_of(self.settings))
         except NotFinite:
             if len(batch) == 1:
                 raise GroundlabError(
@@ -213,14 +205,12 @@ class PropertyTask:
             self.recorder.cache.put_json("read", self._read_key(condition), answers)
 
     def _parse(self, condition: Condition) -> list[Row]:
-        rows, wording = [], self._wording
         samples = self.recorder.cache.get_json("answers", self._key(condition))
-        for word, turn, runs in zip(self.words, self.turns(condition.prompt), samples, strict=True):
-            for run, (text, complete) in enumerate(runs, 1):
-                whole = turn.opening + (text if complete else without_cut_off_item(text))
-                row = {"word": word, "run": run, "answer": text, "cut_off": not complete}
-                rows.append(row | {"properties": parse_properties(whole, word, **wording)})
-        return rows
+        return [
+            {"word": word, "run": run} | parse_answer(self.settings, word, turn, text, complete)
+            for word, turn, runs in zip(self.words, self.turns(condition.prompt), samples, strict=True)
+            for run, (text, complete) in enumerate(runs, 1)
+        ]
 
     def _relevance(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
         if self.encoder_name == "none":
@@ -243,6 +233,19 @@ class PropertyTask:
         for answers, own in zip(conditions, texts, strict=True):
             for row, loss in zip(answers, cache.get_json("losses", (self._task_key, own)), strict=True):
                 row |= loss
+
+
+def sampling_of(settings: SteeringConfig) -> dict[str, Any]:
+    return settings.model_dump(include={"max_new_tokens", "temperature", "top_k", "top_p", "stop"})
+
+
+def parse_answer(settings: SteeringConfig, word: str, turn: Turn, text: str, complete: bool) -> Row:
+    whole = turn.opening + (text if complete else without_cut_off_item(text))
+    return {"answer": text, "cut_off": not complete, "properties": parse_properties(whole, word, **_wording(settings))}
+
+
+def _wording(settings: SteeringConfig) -> dict[str, Any]:
+    return {"labels": [*LABELS, *settings.labels], "headings": [*HEADINGS, *settings.headings]}
 
 
 def why_no_coder(config: Config) -> str | None:

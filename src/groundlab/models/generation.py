@@ -1,7 +1,8 @@
 """Generate for many prompts, conditions and seeds at once, doing no piece of arithmetic twice."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -92,6 +93,15 @@ def generate_grid(
     return samples
 
 
+def stream_conditions(
+    backbone: Backbone, conditions: Sequence[Sequence[Intervention]], prompt: Tokens, seed: int, decoding: Decoding
+) -> Iterator[list[Sample]]:
+    """Each condition's answer so far, after every token."""
+    for ended, live, answers in _Batch(backbone, conditions, [prompt], [seed], decoding).steps(slot_budget(backbone)):
+        samples = ended | dict(zip(live.tolist(), decoding.read(answers.tolist()), strict=True))
+        yield [samples[row] for row in range(len(conditions))]
+
+
 def _rounds(items: Sequence, limit: int) -> list[list[int]]:
     return [part.tolist() for part in np.array_split(range(len(items)), -(-len(items) // limit))] if items else []
 
@@ -121,8 +131,13 @@ class _Batch:
             torch.from_numpy(a).to(backbone.device) for a in (keys, self.pack.tokens[padded])
         )
 
-    @torch.inference_mode()
     def generate(self, slots: int) -> list[Sample]:
+        ((samples, _, _),) = deque(self.steps(slots), maxlen=1)
+        return [samples[row] for row in range(len(samples))]
+
+    @torch.inference_mode()
+    def steps(self, slots: int) -> Iterator[tuple[dict[int, Sample], Tensor, Tensor]]:
+        """After each token: the rows that have ended, and the others with their tokens. No hook outlives a step."""
         limit, n_streams = self.decoding.max_new_tokens, len(self.keys)
         n_rows = len(self.conditions) * n_streams
         room = n_rows * (limit - 1)
@@ -144,9 +159,11 @@ class _Batch:
                 going_on = ~torch.isin(texts, texts.new_tensor(list(ended)))
                 done = zip(live[~going_on].tolist(), texts[~going_on].tolist(), strict=True)
                 samples |= {row: ended[text] for row, text in done}
-                if len(samples) == n_rows:
-                    return [samples[row] for row in range(n_rows)]
                 live, texts, answers = live[going_on], texts[going_on], answers[going_on]
+            yield samples, live, answers
+            if len(samples) == n_rows:
+                return
+            if ended:
                 tree.keep(going_on)
             states = tree.step(texts, answers[:, -1])
 

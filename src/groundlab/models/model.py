@@ -1,7 +1,7 @@
 """The model that users hold: text in, residuals or text out."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,7 +16,7 @@ from groundlab.errors import GroundlabError
 from groundlab.models.backbone import Backbone
 from groundlab.models.checkpoint import check_layer
 from groundlab.models.edits import Condition, Intervention, check_interventions
-from groundlab.models.generation import Decoding, NotFinite, Sample, generate_grid
+from groundlab.models.generation import Decoding, NotFinite, Sample, generate_grid, stream_conditions
 from groundlab.models.packing import Indices, Pack, Tokens, in_batches, pack, shared_length
 from groundlab.models.recording import is_outlier, read_slots, run_pack, token_budget, token_losses
 from groundlab.models.sampling import Sampler
@@ -234,21 +234,41 @@ class Model:
         if isinstance(seeds, int) or not isinstance(conditions, Iterable):
             raise GroundlabError("Give a list of conditions and a list of seeds, as in [clamp] and range(3).")
         seeds, conditions = list(seeds), list(conditions)
+        decoding = self._decoding(seeds, max_new_tokens, temperature, top_k, top_p, stop)
+        checked = [check_interventions(condition, self.n_layers, self.name) for condition in conditions]
+        tokens = self.tokenize(prompts, room=max_new_tokens)
+        with progress_bar(progress, len(conditions) * len(tokens) * len(seeds)) as advance:
+            return generate_grid(self.backbone, checked, tokens, seeds, decoding, advance)
+
+    def stream(
+        self, conditions: Sequence[Condition], prompt: str, seed: int = 0, *, max_new_tokens: int = 64, **options: Any
+    ) -> Iterator[list[Sample]]:
+        """Each condition's answer so far, token by token, as `generate_under` gives it. Leave it at any step."""
+        decoding = self._decoding([seed], max_new_tokens, **options)
+        checked = [check_interventions(condition, self.n_layers, self.name) for condition in conditions]
+        (tokens,) = self.tokenize([prompt], room=max_new_tokens)
+        return stream_conditions(self.backbone, checked, tokens, seed, decoding)
+
+    def _decoding(
+        self,
+        seeds: list[int],
+        max_new_tokens: int,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        stop: str | None = None,
+    ) -> Decoding:
         if max_new_tokens < 1 or min(seeds, default=0) < 0:
             raise GroundlabError("Give a max_new_tokens of 1 or more, and seeds of 0 or more.")
-        checked = [check_interventions(condition, self.n_layers, self.name) for condition in conditions]
         settings = self.hf.generation_config
         ends = self.tokenizer.eos_token_id if settings.eos_token_id is None else settings.eos_token_id
-        decoding = Decoding(
+        return Decoding(
             Sampler.from_model(settings, temperature=temperature, top_k=top_k, top_p=top_p),
             max_new_tokens,
             [ends] if isinstance(ends, int) else ends or [],
             re.compile(as_pattern(stop)) if stop else None,
             self._to_text,
         )
-        tokens = self.tokenize(prompts, room=max_new_tokens)
-        with progress_bar(progress, len(conditions) * len(tokens) * len(seeds)) as advance:
-            return generate_grid(self.backbone, checked, tokens, seeds, decoding, advance)
 
     def _to_text(self, answers: list[list[int]]) -> list[str]:
         return self.tokenizer.backend_tokenizer.decode_batch(answers, skip_special_tokens=True)

@@ -54,13 +54,11 @@ def baselines_by_layer(baselines: pd.DataFrame) -> alt.TopLevelMixin:
     return chart.properties(width=270, height=280).facet(alt.Facet("panel:N", title=None))
 
 
-def histogram(counts: list[int], edges: list[float]) -> alt.TopLevelMixin:
+def histogram(counts: list[int], edges: list[float], unit: str = "tokens") -> alt.TopLevelMixin:
     data = pd.DataFrame({"from": edges[:-1], "to": edges[1:], "tokens": counts, "zero": 0})
     chart = alt.Chart(data).mark_rect(color=BLUE, stroke="white")
     x = alt.X("from:Q", title="activation, where it fires")
-    return chart.encode(x=x, x2="to:Q", y=alt.Y("tokens:Q", title="tokens"), y2="zero:Q").properties(
-        width=300, height=90
-    )
+    return chart.encode(x=x, x2="to:Q", y=alt.Y("tokens:Q", title=unit), y2="zero:Q").properties(width=300, height=90)
 
 
 def correlations_by_layer(ranking: pd.DataFrame, order: list[str]) -> alt.TopLevelMixin:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from groundlab.norms.columns import ACTIONS, statistic_and_stem
 from groundlab.report.figures import BLUE, GREY, INK, LIGHT, ORANGE, WIDTH
+from groundlab.report.wording import radar_range
 
 _BLUES = ["#1a365d", "#2b6cb0", "#4299e1", "#90cdf4", "#2c7a7b", "#81e6d9"]
 _ORANGES = ["#7b341e", "#c05621", "#ed8936", "#fbd38d", "#d69e2e"]
@@ -46,10 +47,6 @@ def radar(profiles: pd.DataFrame, low: float, high: float, title: str = "", size
             own = own.assign(x=own["x"] * 1.3)
         layers.append(chart(own).mark_text(align=align, fontSize=10, color=INK, limit=72).encode(text="name:N"))
     return alt.layer(*layers).properties(width=size, height=size * 13 / 19, title=alt.Title(title, fontSize=15))
-
-
-def radar_range(ratings: pd.DataFrame) -> tuple[float, float]:
-    return min(0, np.floor(np.nanmin(ratings))), np.ceil(np.nanmax(ratings))
 
 
 def radars(ratings: pd.DataFrame, words: list[str]) -> alt.TopLevelMixin:

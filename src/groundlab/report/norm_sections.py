@@ -5,7 +5,7 @@ import pandas as pd
 from groundlab.errors import some_of
 from groundlab.report import norm_figures as figures
 from groundlab.report.sections import Section, shown
-from groundlab.report.wording import correlation, p_value, with_interval
+from groundlab.report.wording import correlation, p_value, radar_range, with_interval
 from groundlab.store.run import Run
 
 _MAX_SPOKES, _MAX_CLASSES, _MAX_PANELS, _MAX_IN_MATRIX = 16, 8, 16, 60
@@ -30,7 +30,7 @@ def describe_sections(run: Run, ratings: pd.DataFrame, words: list[str]) -> list
     )
     spokes = ratings if ratings.shape[1] <= _MAX_SPOKES else ratings[profile]
     if words and 3 <= spokes.shape[1] <= _MAX_SPOKES:
-        low, high = figures.radar_range(spokes)
+        low, high = radar_range(spokes)
         sections.append(
             Section(
                 "Profiles",

@@ -37,13 +37,18 @@ def write_steering_report(run: Run) -> Path:
     return write_page(run, "experiment.html.jinja", steering=steering_section(run))
 
 
-def write_page(run: Run, template: str, **sections: Any) -> Path:
+def templates(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("groundlab.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(package, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.globals.update(correlation=correlation, points=points, isna=pd.isna, image=_image, alpha=ALPHA)
     environment.globals.update(with_interval=with_interval, evenly_spaced=evenly_spaced)
     environment.tests["prefixed"] = str.startswith
+    return environment
+
+
+def write_page(run: Run, template: str, **sections: Any) -> Path:
+    environment = templates("groundlab.report")
     page = environment.get_template(template).render(manifest=run.manifest, findings=findings(run), **sections)
     run.write_text("report.html", page)
     return run.folder / "report.html"
@@ -51,13 +56,16 @@ def write_page(run: Run, template: str, **sections: Any) -> Path:
 
 def _image(chart: Any) -> str:
     """A data URL. As an image, an SVG can neither run a script nor clash with another's ids."""
+    return "data:image/svg+xml;base64," + base64.b64encode(to_svg(chart).encode()).decode()
+
+
+def to_svg(chart: Any) -> str:
     import vl_convert
 
     styled = chart.configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#edf2f7")
     styled = styled.configure_legend(labelFontSize=12).configure_header(labelFontSize=13).configure_view(stroke=None)
     styled = styled.configure_mark(aria=False)  # a description of every mark would double the file
-    svg = vl_convert.vegalite_to_svg(styled.to_dict(validate=False), allowed_base_urls=[])
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+    return vl_convert.vegalite_to_svg(styled.to_dict(validate=False), allowed_base_urls=[])
 
 
 def _ranking_section(run: Run) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 
@@ -28,3 +29,8 @@ def with_interval(r: float, low: float, high: float) -> str:
 
 def p_value(p: float, relation: bool = False) -> str:
     return "" if pd.isna(p) else "< .001" if p < 0.00095 else "= " * relation + correlation(p)
+
+
+def radar_range(ratings: pd.DataFrame) -> tuple[float, float]:
+    """The values at the centre and on the outer ring."""
+    return min(0, np.floor(np.nanmin(ratings))), np.ceil(np.nanmax(ratings))

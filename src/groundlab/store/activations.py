@@ -28,6 +28,11 @@ class Activations:
         n_words = len(self.words)
         return [self.layers[layer][prompt * n_words : (prompt + 1) * n_words] for prompt in range(self.n_prompts)]
 
+    def means(self, layer: int) -> csr_array:
+        """[word, feature], over the prompts."""
+        first, *others = self.by_prompt(layer)
+        return csr_array(sum(others, first) / self.n_prompts)
+
     def of_feature(self, layer: int, feature: int) -> np.ndarray:
         """[prompt, word]"""
         return self.layers[layer][:, [feature]].toarray().reshape(self.n_prompts, -1)

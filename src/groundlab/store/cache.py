@@ -51,6 +51,9 @@ class Cache:
     def put_json(self, stage: str, key: object, value: object) -> None:
         write_text(self._path(stage, key, ".json"), json.dumps(value, default=lambda number: number.item()))
 
+    def all_json(self, stage: str) -> list[Any]:
+        return [json.loads(path.read_bytes()) for path in sorted((self.folder / stage).glob("[!.]*.json"))]
+
     def json(self, stage: str, key: object, compute: Callable[[], object]) -> Any:
         if not self.has_json(stage, key):
             self.put_json(stage, key, compute())

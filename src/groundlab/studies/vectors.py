@@ -72,8 +72,7 @@ def _of_features(
     matched = match_words(words, stored.words, str(folder))
     rows, means = pd.Index(stored.words).get_indexer(pd.Index(matched.values())), {}
     for layer in [layers[len(layers) // 2]] if one_layer else layers:
-        first, *others = stored.by_prompt(layer)
-        mean = (sum(others, first)[rows] / stored.n_prompts).tocsr()
+        mean = stored.means(layer)[rows]
         means[layer] = mean[:, np.unique(mean.indices)]
     key = digest(
         [[array_digest(part) for part in (own.data, own.indices, own.indptr)] for own in means.values()], layers
