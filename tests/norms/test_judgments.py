@@ -6,7 +6,8 @@ import pytest
 from scipy.io import savemat
 
 import groundlab as gl
-from groundlab.norms.judgments import read_items, read_matrices, read_triplets
+from groundlab.norms.matrices import read_items, read_matrices
+from groundlab.norms.triplets import read_triplets
 from groundlab.norms.vectors import read_vectors
 
 ITEMS = ["cat", "null", "ice cream", "elk"]
@@ -24,6 +25,7 @@ def saved(tmp_path, text, name="file.csv"):
         "word1,word2,word3,odd\ncat,null,ice cream,ice cream\nelk,cat,null,elk\ncat,null,elk,",
         "My study\n\nRater;Word 1;Word 2;Word 3;Odd one out\n7;CAT;null;Ice cream ;3\n8;elk;cat;NULL;1",
         "left,middle,right,response\ncat,null,ice cream,2\nelk,cat,null,0",
+        "response,odd_rt,Wort1,Wort2,Wort3,odd\n1,9,cat,null,ice cream,3\n2,9,cat,null,elk,3\n1,9,a,b,c,N/A",
         "word1,word2,odd\ncat,null,ice cream\ncat,null,elk",
         "1\t2\t3\t3\t7\n1\t2\t4\t3\t8",
         "item1,item2,item3,odd\n0,1,2,3\n0,1,3,3",
@@ -76,6 +78,16 @@ def test_matrices_read_alike(tmp_path):
         read_matrices([saved(tmp_path, (table + np.triu(SQUARE)).to_csv())], "en", None)
 
 
+def test_codes_in_matrices_are_gaps_and_similarities_can_be_stated(tmp_path):
+    coded = pd.DataFrame(np.where(SQUARE == 4, -99, SQUARE), ITEMS, ITEMS)
+    pairs = coded.stack().rename_axis(["word1", "word2"]).rename("rating")
+    for text in (coded.to_csv(), pairs.to_csv()):
+        (cells,) = read_matrices([saved(tmp_path, text)], "en", None, similarity=True)[1]
+        assert np.isnan(cells[1, 2]) and cells[0, 1] > cells[0, 3]
+    with pytest.raises(gl.GroundlabError, match="--similarity"):
+        read_matrices([tmp_path / "file.csv"], "en", None)
+
+
 @pytest.mark.data
 def test_the_real_judgments(data):
     items = read_items(data / "norms/item_names.tsv", "en")
@@ -96,6 +108,7 @@ def test_the_real_judgments(data):
         ("v.txt.gz", gzip.compress(b"null\t1.5\t-99\nice_cream\t3\t0.4\n")),
         ("v.csv", "word,0,1\nnull,1.5,-99\nice cream,3,0.4"),
         ("v.csv", ";0;1\nNULL;1,5;-99\nIce cream;3;0,4"),
+        ("v.csv", ",0,1,word\n0,1.5,-99,null\n1,3,0.4,ice cream"),
         ("v.tsv", "d1\td2\tWord\n1.5\t-99\tnull\n3\t0.4\tice cream"),
     ],
 )

@@ -36,6 +36,8 @@ def read(tmp_path, text, reader=gl.load_norms, **options):
         "Words,joy,,,body size,,\n,M,SD,N,M,SD,N\n"
         "null,1.5,1,9,1200,1,9\ntrue,2,1,9,3.25,1,9\nice cream,#,,,4,1,9\nnan,-.25,1,9,5,1,9",
         ",joy,,body size,\nword,M,SD,M,SD\nnull,1.5,1,1200,1\ntrue,2,1,3.25,1\nice cream, ,,4,1\nnan,-.25,1,5,1",
+        '"word" "joy" "body_size"\n"1" "null" 1.5 1200\n"2" "true" 2 3.25\n"3" "ice cream" NA 4\n"4" "nan" -0.25 5',
+        "Item,Target,joy,body_size\nA1,null,1.5,1200\nA2,true,2,3.25\nA3,ice cream,,4\nA4,nan,-.25,5\n,M,1.08,\n,N,3,4",
         "name,tags,joy,joy_sd,body_size\nnull,a;b,1.5,1,1200\ntrue,a;b,2,1,3.25\nice cream,a;b,,,4\nnan,c;d,-.25,1,5",
         ",joy,body_size\nnull,1.5,1200\ntrue,2,3.25\ntrue,2,3.25\nunrated,,\nice cream,n/a,4\nnan,-0.25,5\n",
     ],
@@ -76,6 +78,7 @@ def test_what_pandas_writes_is_read_back(tmp_path_factory, hundredths, marks):
         ("word,joy,Joy\ncat,1,2", "several columns called joy"),
         ("english,german,joy\ncat,Katze,1", "unclear which column.*--word-column"),
         ("word,joy\ncaf\xe9,1".encode("cp1252"), "UTF-8.*--encoding"),
+        ("word val aro\ndog 1 2\ncat   5\nelk 2 3", "Line 3 .*too few"),
         ("word;count\ncat;1.234\ndog;567", "decimals or thousands.*--decimal"),
         ('word\tjoy\n"cat\t1\ndog\t2\nelk"\t3\nfox\t4', "Line 2 .*stray quotation"),
     ],
@@ -96,6 +99,7 @@ def test_each_option_settles_what_it_is_named_for(tmp_path):
     assert joy("word,joy\ncat,1\ndog,x\nelk,-1.0\nfox,2", missing=["x", -1]) == {"cat": 1, "fox": 2}
     assert joy("word,joy\ncat,1\ndog,999\nelk,2", missing="none")["dog"] == 999
     assert joy("word,Conc.M,Conc.SD\ncat,1,2", columns="conc.sd") == {"cat": 2}
+    assert joy("word,joy,tags\ncat,1,.1.2.", columns="joy") == {"cat": 1}
     twice = "word,joy\nbat,1\nbat (club),5\nbat,2"
     assert joy(twice, duplicates="apart") == {"bat (1)": 1, "bat (club)": 5, "bat (2)": 2}
     assert joy(twice, duplicates="mean") == {"bat": 1.5, "bat (club)": 5}
@@ -146,7 +150,7 @@ def test_only_a_far_off_code_is_missing_and_that_is_told(tmp_path, caplog, value
 
 def test_nothing_is_left_out_in_silence(tmp_path, caplog):
     read(tmp_path, "word,joy,joy_sd,mood\ncat,2,1,3\ncat,2,1,3\ndog,3,1,sad\nelk,,,ok\nfox,1,1,ok\nmean,2,1,")
-    for told in ("count once: cat", "no number are left out: elk", "others are left out: mean", ": joy_sd", ": mood"):
+    for told in ("count once: cat", "no number are left out: elk", "rest are left out: mean", ": joy_sd", ": mood"):
         assert told in caplog.text
 
 

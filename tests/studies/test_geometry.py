@@ -13,6 +13,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
 
 import groundlab as gl
+from groundlab.geometry.probing import space_p
 from groundlab.models import words as reading
 from groundlab.stats.probe import PENALTIES
 
@@ -59,6 +60,15 @@ def test_a_probe_finds_what_is_there_and_marks_its_predictions(world):
     np.testing.assert_allclose(predicted["predicted_joy"], expected, atol=1e-4)
     gl.probe(**files, seed=1)
     assert not (files["out"] / "predicted.csv").exists()
+
+
+def test_the_predicted_space_is_not_called_like_peoples_by_chance():
+    def p(seed, signal):
+        rng = np.random.default_rng(seed)
+        vectors = rng.normal(size=(60, 10))
+        return space_p(vectors, pd.DataFrame(rng.normal(size=60) + signal * vectors[:, 0], WORDS[:60]), 39, seed)
+
+    assert np.mean([p(seed, 0) <= 0.05 for seed in range(100)]) <= 0.1 and p(0, 2) == 1 / 40
 
 
 def test_senses_of_a_word_do_not_give_each_other_away(tmp_path):
@@ -123,6 +133,9 @@ def test_selected_stimuli_go_through_a_study_and_into_rsa(world, tmp_path, groun
         min((distances.loc[a, b], c), (distances.loc[a, c], b), (distances.loc[b, c], a))[1]
         for a, b, c, _ in trials.to_numpy()
     ]
+    trials.to_csv(tmp_path / "set/triplets.csv", index=False)
+    with pytest.raises(gl.GroundlabError, match="may hold answers"):
+        gl.select_stimuli(files["norms"], tmp_path / "set", spread="joy", size=15)
     trials.assign(rater=np.arange(455) % 6).to_csv(tmp_path / "answers.csv", index=False)
     status, printed, _ = groundlab(
         "rsa", "--vectors", files["vectors"], "--triplets", tmp_path / "answers.csv", "--out", files["out"]

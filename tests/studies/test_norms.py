@@ -59,6 +59,11 @@ def test_describe(senses, tmp_path):
     assert "<b>V" not in (out / "report.html").read_text() and senses.index[3] in figures_of(out)
 
 
+def test_describe_takes_everything_over_the_columns_chosen(senses, tmp_path):
+    gl.describe_norms(tmp_path / "senses.csv", tmp_path / "out", columns=COLUMNS[:5])
+    assert pd.read_csv(tmp_path / "out/words.csv").loc[0, ["exclusivity", "sum", "pse"]].tolist() == [0.8, 5, 4.8]
+
+
 def figures_of(folder):
     return "".join(
         base64.b64decode(own).decode() for own in re.findall(r"base64,([^\"]+)", (folder / "report.html").read_text())

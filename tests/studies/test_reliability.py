@@ -44,6 +44,26 @@ def test_every_layout_gives_the_same_alpha_and_a_code_is_no_rating(tmp_path, lay
     assert means.shape == (6, 1) and means.loc["cat"].item() == pytest.approx(table.loc["cat"].mean())
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda table: table.assign(Mean=table.mean(axis=1)).to_csv(),
+        lambda table: table.to_csv() + "Total," + ",".join(map(str, table.sum())),
+        lambda table: table.T.to_csv() + "Mean," + ",".join(map(str, table.mean(axis=1))),
+        lambda table: long(table).to_csv(index=False) + f"Total,,{table.sum().sum()}",
+        lambda table: table.T.set_axis([f"2024/01/0{n} 10:00" for n in range(5)]).to_csv(index_label="Timestamp"),
+    ],
+)
+def test_totals_means_and_times_are_neither_raters_nor_words(tmp_path, layout):
+    found = alphas(tmp_path, layout(panel(0)))
+    assert found[["value", "n_words", "n_raters"]].values.tolist() == [[pytest.approx(alpha(panel(0))), 6, 5]]
+
+
+def test_rows_that_may_be_words_or_raters_are_not_guessed(tmp_path):
+    with pytest.raises(gl.GroundlabError, match="--word-column or --rater-column"):
+        alphas(tmp_path, panel(0).T.to_csv(index_label="Name"))
+
+
 @pytest.mark.parametrize("is_named", [True, False])
 def test_alpha_is_the_mean_over_surveys_after_checks(tmp_path, is_named):
     first, second = panel(0), panel(1, ["ant", "bee", "cow", "dog"], "abxyz" if is_named else "vwxyz")
@@ -73,6 +93,8 @@ def test_alpha_is_the_mean_over_surveys_after_checks(tmp_path, is_named):
         ({"checks": "dog: > 1"}, "Nobody rated"),
         ({"checks": "cat: joy > 1"}, "'joy' is no column"),
         ({"checks": "cat: > 9"}, "No rater passes"),
+        ({"columns": "rater"}, "no column of numbers called"),
+        ({"survey_column": "word"}, "two roles"),
         ({"scale": "7"}, "like 1-7"),
     ],
 )

@@ -85,7 +85,7 @@ def explore(
 
 
 @app.command()
-@reads_table("norms")
+@reads_table
 def rank(
     activations: Annotated[Path, typer.Option(help="A run, or a folder of prompt*.json files.")],
     norms: Annotated[str, typer.Option(help=geometry.NORMS)],
@@ -184,7 +184,7 @@ def check_saes(config: Preset, out: LabFolder = None, set_: Overrides = None) ->
 
 
 @cloze.command()
-@reads_table("norms")
+@reads_table
 def select(
     norms: Annotated[str, typer.Option(help="A registered name, or a table of nouns with ratings.")],
     category: Annotated[list[str], typer.Option(help="A rule such as 'taste: gustatory >= 4, visual < 4'; repeat it.")],

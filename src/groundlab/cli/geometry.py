@@ -23,7 +23,7 @@ MaxWords = Annotated[int | None, text("Use a random sample of this many.")]
 TableLanguage = Annotated[str | None, text("Of the words, as a code.  [default: that of registered norms, or en]")]
 
 
-@reads_table("norms")
+@reads_table
 def probe(
     norms: Annotated[str, text(NORMS)],
     out: Out,
@@ -46,7 +46,7 @@ def probe(
     print_findings(out)
 
 
-@reads_table("norms", "triplets", "rdm")
+@reads_table
 def rsa(
     out: Out,
     model: Model = None,
@@ -58,6 +58,9 @@ def rsa(
         str | None, text("The words that the triplets' numbers or a bare matrix's rows stand for.")
     ] = None,
     first_item: Annotated[int | None, text("0 or 1, where the numbers do not show which.")] = None,
+    similarity: Annotated[
+        bool | None, text("What --rdm holds, where the file does not show it.", "--similarity/--dissimilarity")
+    ] = None,
     variables: Annotated[
         str | None, text("To partial out and remove, or none.  [default: concreteness,frequency,length,old20]")
     ] = None,

@@ -27,7 +27,7 @@ def list_norms() -> None:
 
 
 @app.command()
-@reads_table("norms")
+@reads_table
 def export(norms: Norms, out: Annotated[Path, text("A CSV file.")], language: Language = "en") -> None:
     """Write a table as groundlab reads it: a word column, and one for each dimension."""
     from groundlab.config.reading import split_source
@@ -46,7 +46,7 @@ def export(norms: Norms, out: Annotated[Path, text("A CSV file.")], language: La
 
 
 @app.command()
-@reads_table("norms")
+@reads_table
 def describe(
     norms: Norms,
     out: Out,
@@ -61,7 +61,7 @@ def describe(
 
 
 @app.command()
-@reads_table("responses")
+@reads_table
 def reliability(
     responses: Annotated[
         list[str],
@@ -84,7 +84,7 @@ def reliability(
 
 
 @app.command()
-@reads_table("norms")
+@reads_table
 def compare(
     norms: Norms,
     other: Annotated[str, typer.Argument(help="The set to compare it with.")],
@@ -99,7 +99,7 @@ def compare(
 
 
 @app.command()
-@reads_table("norms")
+@reads_table
 def lexical(
     norms: Norms,
     out: Out,
@@ -117,7 +117,7 @@ def lexical(
 
 
 @app.command()
-@reads_table("norms")
+@reads_table
 def select(
     norms: Norms,
     spread: Annotated[str, text("The dimension to spread, such as concreteness.")],

@@ -18,32 +18,20 @@ _FLAGS = {
 }
 
 
-def reads_table(*sources: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def reads_table(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command those flags. They reach it as options on the name of its table, as in `file.csv::sheet=2`."""
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @wraps(command)
-        def with_flags(**given: Any) -> None:
-            from groundlab.config.reading import with_options
+    @wraps(command)
+    def with_flags(**given: Any) -> None:
+        from groundlab.config.reading import on_tables
 
-            options = {name: given.pop(name) for name in _FLAGS}
-            for name in filter(given.get, sources):
-                own = given[name]
-                is_list = isinstance(own, list)
-                given[name] = [with_options(one, **options) for one in own] if is_list else with_options(own, **options)
-            command(**given)
+        options = {name: given.pop(name) for name in _FLAGS}
+        command(**on_tables(given, options))
 
-        signature = inspect.signature(command)
-        flags = [
-            inspect.Parameter(
-                name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None,
-                annotation=Annotated[str | None, typer.Option(help=text)],
-            )
-            for name, text in _FLAGS.items()
-        ]
-        with_flags.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *flags])  # type: ignore[attr-defined]
-        return with_flags
-
-    return decorate
+    signature, kind = inspect.signature(command), inspect.Parameter.KEYWORD_ONLY
+    flags = [
+        inspect.Parameter(name, kind, default=None, annotation=Annotated[str | None, typer.Option(help=text)])
+        for name, text in _FLAGS.items()
+    ]
+    with_flags.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *flags])  # type: ignore[attr-defined]
+    return with_flags

@@ -1,6 +1,7 @@
 """How to read a table. The options follow its name, as in `ratings.csv::sheet=means`, wherever a table is named."""
 
 import codecs
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,8 @@ from pydantic import BeforeValidator, field_validator
 
 from groundlab.config.settings import Section, validated
 from groundlab.errors import GroundlabError
+
+_MAIN_TABLES = ("norms", "responses", "triplets", "rdm")
 
 
 def as_names(given: Any) -> Any:
@@ -53,3 +56,14 @@ def split_source(source: str | Path) -> tuple[str, Reading]:
 def with_options(source: str | Path, **options: Any) -> str:
     given = {key: ",".join(map(str, own)) if isinstance(own, list | tuple) else own for key, own in options.items()}
     return "".join([str(source), *(f"::{key}={value}" for key, value in given.items() if value not in (None, ""))])
+
+
+def on_tables(settings: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, with reading options on whichever names the main table, or tables."""
+
+    def with_them(own: Any) -> Any:
+        if isinstance(own, list | tuple):
+            return list(map(with_them, own))
+        return with_options(own, **options) if own and isinstance(own, str | Path) else own
+
+    return settings | {name: with_them(settings[name]) for name in _MAIN_TABLES if name in settings}

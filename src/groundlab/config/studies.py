@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from groundlab.config.reading import as_names
+from groundlab.config.reading import Reading, as_names, on_tables
 from groundlab.config.settings import Section, Words, parse_layers
 
 
@@ -33,6 +33,12 @@ Range = Annotated[tuple[float, float], BeforeValidator(_as_range)]
 class StudySettings(Section):
     language: str | None = None  # by default that of registered norms, or English
     seed: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pass_on_reading_options(cls, given: dict[str, Any]) -> dict[str, Any]:
+        options = {key: value for key, value in given.items() if key in Reading.model_fields}
+        return on_tables({key: value for key, value in given.items() if key not in options}, options)
 
 
 class VectorSettings(StudySettings):
@@ -67,6 +73,8 @@ class ComparisonSettings(VectorSettings):
 
     @model_validator(mode="after")
     def _has_vectors(self) -> Self:
+        if 0 < self.permutations < 20:
+            raise ValueError("with under 20 permutations, p cannot fall below .05. Give more, or 0 for no test.")
         if not self.model and not self.vectors:
             raise ValueError("give --model or --vectors.")
         return self
@@ -83,6 +91,7 @@ class RsaSettings(ComparisonSettings):
     rdm: Sources = []
     items: Source | None = None
     first_item: Literal[0, 1] | None = None
+    similarity: bool | None = None
     standardise: bool = True
     variables: Names | None = None
     variables_file: Source | None = None

@@ -52,14 +52,12 @@ def features(shelf: Shelf, address: Address) -> Page:
 
 def _described(results: Results, table: pd.DataFrame) -> list[dict[str, Any]]:
     """Each row with what tells its feature at a glance."""
-    labels, notes, rows = results.labels(), results.notes(), []
-    categories = results.categories(table)
-    for row in table.to_dict("records"):
+    labels, notes, categories = results.labels(), results.notes(), results.categories(table)
+    rows: list[Any] = table.to_dict("records")
+    for row in rows:
         place = (row["layer"], row["feature"])
-        about = {"label": labels.get(place, ""), "starred": notes.get(place, Note()).starred}
-        rows.append(
-            {**row, **about, "words": results.top_words(*place, _N_WORDS), "categories": categories.get(place, [])}
-        )  # type: ignore[dict-item]
+        row |= {"label": labels.get(place, ""), "starred": notes.get(place, Note()).starred}
+        row |= {"words": results.top_words(*place, _N_WORDS), "categories": categories.get(place, [])}
     return rows
 
 
@@ -92,18 +90,18 @@ def feature(shelf: Shelf, address: Address) -> Page:
         "neuronpedia": results.neuronpedia(*place),
         "lacks": why_no_model(results),
     }
-    figures = {"fit": partial(drawn, "explorer.figures", "fit", fit, worst.index, dimension)}
+    figures: dict[str, Any] = {"fit": partial(drawn, "explorer.figures", "fit", fit, worst.index, dimension)}
     if about:
         figures["histogram"] = partial(drawn, "report.figures", "histogram", *about["histogram"].values())
     elif values.any():
         counts, edges = np.histogram(values[values > 0], 20, (0, values.max()))
         figures["histogram"] = partial(drawn, "report.figures", "histogram", counts, edges, "words")
-    tables = {"fit": fit.reset_index, "correlations": correlations.reset_index, "similar": similar.copy}
+    tables: dict[str, Any] = {"fit": fit.reset_index, "correlations": correlations.reset_index, "similar": similar.copy}
     note, has_model = results.notes().get(place, Note()), not context["lacks"]
     controls: dict[str, Any] = {"note": {"value": note.text}, "star": {"value": note.starred}}
     controls |= {"with_model": {"visible": has_model}, "describe": {"visible": has_model and not about}}
     controls |= {name: {"value": ""} for name in ("reading", "saved", "described")}
-    return Page("feature", context, dict(figures), dict(tables), "feature", controls)
+    return Page("feature", context, figures, tables, "feature", controls)
 
 
 def word(shelf: Shelf, address: Address) -> Page:

@@ -100,8 +100,8 @@ def dose_curve(form: Form, lab: "Lab") -> pd.DataFrame:
         raise GroundlabError("A curve runs from a quarter of the amount to four times it. Give one that is not 0.")
     steps = {f"{step * min(amounts):g}" if len(amounts) == 1 else f"\u00d7{step:g}": step for step in _CURVE_STEPS}
     conditions = {name: form.intervention(lab, step) for name, step in steps.items()}
-    settings = {"words": words, "runs": _CURVE_RUNS, "max_new_tokens": int(form.max_new_tokens), "profiles": None}
-    return lab.ablation(conditions, controls=False, **settings).rename(columns={"condition": "step"})
+    settings: dict[str, Any] = {"words": words, "runs": _CURVE_RUNS, "max_new_tokens": int(form.max_new_tokens)}
+    return lab.ablation(conditions, controls=False, profiles=None, **settings).rename(columns={"condition": "step"})
 
 
 def starting_values(results: Results, features: str | None) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def rank_features(activations: Activations, ratings: pd.DataFrame, candidates: p
 
 def correlations(activations: Activations, ratings: pd.DataFrame, features: pd.DataFrame) -> dict[str, np.ndarray]:
     """For each dimension, Pearson's r as [feature, prompt]. The features are in order of layer."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for rated in rated_alike(activations, ratings):
         prompts = feature_columns(activations, features, rated.rows)
         by_prompt = np.stack([prompt.T @ rated.ratings for prompt in prompts], axis=-1).clip(-1, 1)

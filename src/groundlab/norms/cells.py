@@ -13,6 +13,7 @@ import pandas as pd
 from groundlab.config.reading import Reading
 from groundlab.errors import GroundlabError, reading_option, some_of
 from groundlab.norms.numbers import is_number
+from groundlab.notices import tell
 from groundlab.paths import check_file, check_size, read_text
 
 MAX_FILE_MB = 50
@@ -31,7 +32,10 @@ def read_rows(path: Path, reading: Reading, max_mb: int = MAX_FILE_MB) -> list[R
     else:
         table = _read_delimited(path, read_text(path, max_mb, reading.encoding))
     rows = [(line, _tidy_row(cells)) for line, cells in enumerate(table, 1)]
-    rows = [(line, cells) for line, cells in rows if any(cells) and not _COMMENT.match(cells[0])]
+    comments = {line: cells for line, cells in rows if cells and _COMMENT.match(cells[0])}
+    if with_numbers := [line for line, cells in comments.items() if any(map(is_number, cells))]:
+        tell(f"{path.name}: these lines start with #, and are left out as comments: {some_of(with_numbers)}.")
+    rows = [(line, cells) for line, cells in rows if any(cells) and line not in comments]
     width = max((len(cells) for _, cells in rows), default=0)
     if width * len(rows) > max_mb * 2**20:
         raise GroundlabError(f"{path} has {len(rows)} rows of up to {width} cells, which is no table of words.")
@@ -78,6 +82,11 @@ def _read_delimited(path: Path, text: str) -> list[list[str]]:
         rows = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=False))
     except csv.Error as error:
         raise GroundlabError(f"{path} is not a readable table ({error}). Look for a stray quotation mark.") from None
+    if separator == " ":  # with spaces, nothing shows which cell of a short line is the empty one
+        widths = [len(cells) - (cells[-1:] == [""]) for cells in rows]
+        usual = max(set(widths) - {0}, key=widths.count)
+        if short := [line for line, n in enumerate(widths, 1) if 1 < n < usual and line > widths.index(usual)]:
+            raise GroundlabError(f"Line {short[0]} of {path} has too few cells. Write NA for any that is missing.")
     if '"' in text:  # an unclosed quotation swallows the lines after it
         swallowed = re.compile(rf"\n[^\n]*{re.escape(separator)}[^\n]*\d\s*(\n|$)")
         for line, cells in enumerate(rows, 1):

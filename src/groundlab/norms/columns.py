@@ -14,21 +14,27 @@ _SPELLINGS = {
     "gustatory": "gustatory gustation taste 味觉",
     "olfactory": "olfactory olfaction smell 嗅觉",
     "haptic": "haptic tactile touch 触觉",
-    "interoceptive": "interoceptive interoception 内部感觉",
-    "foot_leg": "foot leg feet legs",
-    "hand_arm": "hand arm hands arms",
-    "mouth": "mouth throat",
-    "head": "head",
-    "torso": "torso trunk",
+    "interoceptive": "interoceptive interoception 内部感觉 内感受 内感觉",
+    "foot_leg": "foot leg feet legs lowerlimb 腿 脚",
+    "hand_arm": "hand arm hands arms upperlimb 手 臂 手臂",
+    "mouth": "mouth throat 嘴 口 喉 喉咙",
+    "head": "head 头 头部",
+    "torso": "torso trunk 躯干",
 }
-_MEANS = {"m", "mean", "avg", "average"}
+_MEANS = {"m", "mean", "avg", "average", "均值", "平均值"}
 _FILLERS = {"action", "strength", "rating", "score", "english", "chinese"}
-_STATISTICS = dict.fromkeys(("sd", "std", "stdev", "stddev"), "sd") | {"se": "se", "sem": "se", "n": "n"}
+_OF_PROFILE = {"perceptual", "action", "sensorimotor", "exclusivity"}
+_STATISTICS = dict.fromkeys(("sd", "std", "stdev", "stddev", "标准差"), "sd") | {
+    "se": "se",
+    "sem": "se",
+    "n": "n",
+    "rat": "n",
+}
 _STATISTICS |= {name: name for name in ("median", "min", "max")}
 
 
 def parts_of(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.lower())
+    return re.findall(r"标准差|平?均值|(?:(?!标准差|平?均值)[^\W_])+", name.lower())
 
 
 def statistic_and_stem(name: str) -> tuple[str, str]:
@@ -48,6 +54,10 @@ def modalities_in(names: Iterable[Any]) -> dict[str, str]:
     return columns if len(columns) >= len(SENSES) else {}
 
 
+def is_modality(name: str) -> bool:
+    return statistic_and_stem(name)[1] in _SPELLINGS
+
+
 def companion(names: Iterable[Any], dimension: str, statistic: str) -> str | None:
     """The column with the "sd", "se" or "n" of a dimension. A lone `n` counts for all."""
     found = {statistic_and_stem(name): name for name in names}
@@ -57,14 +67,16 @@ def companion(names: Iterable[Any], dimension: str, statistic: str) -> str | Non
 
 
 def dimensions_among(names: Sequence[Any]) -> list[str]:
-    """All but the SDs, and the counts, medians and extremes that stand beside a mean."""
+    """All but the SDs, the counts, medians and extremes beside a mean, and the summaries of a profile."""
     kinds = {name: statistic_and_stem(name) for name in names}
     with_means = {stem for statistic, stem in kinds.values() if statistic == "mean"}
 
     def is_companion(statistic: str, stem: str) -> bool:
         return statistic == "sd" or (statistic, stem) == ("n", "") or (statistic != "mean" and stem in with_means)
 
-    return [name for name in names if not is_companion(*kinds[name])] or list(names)
+    derived = {name for name in names if _OF_PROFILE & set(parts_of(name)) and not is_modality(name)}
+    aside = {name for name in names if is_companion(*kinds[name])} | (derived if modalities_in(names) else set())
+    return [name for name in names if name not in aside] or list(names)
 
 
 def find_column(names: Iterable[Any], *wanted: str) -> str | None:

@@ -58,6 +58,7 @@ def describe_words(table: WordTable, pos_column: str | None) -> pd.DataFrame:
     """Each word's dominant dimension, exclusivity and composites, if it has every rating. A tie goes to the first."""
     profile, senses = table.ratings[profile_columns(table)].dropna(), modalities_in(table.dimensions)
     words = pd.DataFrame(index=table.numbers.index)
+    table.tell_profile()
     if pos := find_column(table.texts, *([pos_column] if pos_column else _POS_HEADERS)):
         words["pos"] = table.texts[pos].replace({"": "unknown", "#N/A": "unknown", "NA": "unknown"})
     elif pos_column:
@@ -77,7 +78,7 @@ def describe_words(table: WordTable, pos_column: str | None) -> pd.DataFrame:
         for name, group in (("perceptual", PERCEPTUAL), ("action", ACTIONS)):
             if 1 < len(own := [senses[modality] for modality in group if modality in senses]) < len(senses):
                 words[f"{name}_exclusivity"] = exclusivity(profile[own])
-    return words.join(composites(table.profile)) if senses else words
+    return words.join(composites(profile.set_axis(list(senses), axis=1))) if senses else words
 
 
 def by_dominant(table: WordTable, words: pd.DataFrame) -> pd.DataFrame:

@@ -89,6 +89,8 @@ def regressions(outcomes: pd.DataFrame, controls: pd.DataFrame, predictors: pd.D
                 continue
             beta = x @ y / (x @ x)
             left = ((y - beta * x) ** 2).sum()
+            if left <= 1e-12 * total:
+                raise GroundlabError(f"{name} and the controls give {outcome} exactly. Leave the outcome out of them.")
             r2, t = 1 - left / total, beta * np.sqrt(x @ x * degrees / left)
             ln_bf10 = jzs_log_bayes_factor(n, n_controls + 1, r2) - jzs_log_bayes_factor(n, n_controls, r2_null)
             row |= {"r2_full": r2, "ln_bf10": ln_bf10, "beta": beta, "t": t}

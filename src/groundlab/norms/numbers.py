@@ -22,6 +22,10 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def counts_up(cells: Sequence[str]) -> bool:
+    return any(list(cells) == [str(start + step) for step in range(len(cells))] for start in (0, 1))
+
+
 def holds_numbers(cells: Sequence[str], missing: Collection[str] = MISSING, share: float = 0.5) -> bool:
     """Whether most cells are numbers. One typing error must be reported, not turn a column into text."""
     given = [cell for cell in cells if cell.lower() not in missing]

@@ -14,18 +14,20 @@ from groundlab.config.settings import dimension_name
 from groundlab.errors import GroundlabError, some_of
 from groundlab.norms.columns import dimensions_among, modalities_in
 from groundlab.norms.numbers import is_number
-from groundlab.norms.reader import without_codes, word_rows
+from groundlab.norms.reader import SUMMARIES, WordTable, without_codes, word_rows
 from groundlab.norms.sheet import Sheet, read_named_columns, read_sheet
 from groundlab.notices import tell
 
 RATER_HEADERS = tuple(
     who + suffix
-    for who in ("rater", "participant", "subject", "subj", "respondent", "worker")
+    for who in ("rater", "participant", "subject", "subj", "respondent", "worker", "pp", "ppt", "vp", "被试")
     for suffix in ("", "_id", "id")
 )
 RATER_HEADER = re.compile(rf"(?:{'|'.join(RATER_HEADERS)})[._-]?(?:number|num|no\.?|nr|code|name|id|#)?")
 _SURVEY_HEADERS = ("survey", "survey_id", "questionnaire", "list", "list_id", "form", "batch")
-_ABOUT_RATERS = re.compile(r"|age|gender|sex|progress|finished|status|consent|duration.*|(.*_|response|prolific_p)?id")
+_ABOUT_RATERS = re.compile(
+    r"|timestamp|age|gender|sex|progress|finished|status|consent|duration.*|(.*_|response|prolific_p)?id"
+)
 KEYS = ["survey", "rater", "word"]
 
 
@@ -53,7 +55,7 @@ def read_responses(
             ratings, about = _by_rater(sheet, rater, survey, items)
         else:
             ratings, about = _by_word(sheet, rater, survey)
-        part = (_within(ratings, scale, sheet) if scale else without_codes(ratings, sheet), about)
+        part = (_within(ratings, scale, sheet) if scale else without_codes(ratings, sheet.path, reading), about)
         prefix = f"file {number}, " * (len(sources) > 1)
         parts.append([table.rename(index=prefix.__add__, level="rater") for table in part])
     ratings, about = (pd.concat(tables) for tables in zip(*parts, strict=True))
@@ -86,7 +88,7 @@ def _has_a_row_for_each_rater(sheet: Sheet, rater: int | None) -> bool:
     if sheet.named_word_column() is not None:
         return False
     if rater is None:
-        return any(name.endswith("id") and _ABOUT_RATERS.fullmatch(name) for name in sheet.names)
+        return any(name.endswith(("id", "timestamp")) and _ABOUT_RATERS.fullmatch(name) for name in sheet.names)
     return 2 * len(set(sheet.columns[rater])) > len(sheet.lines)
 
 
@@ -94,11 +96,13 @@ def _by_word(sheet: Sheet, rater: int | None, survey: int | None) -> Responses:
     dimension = next((sheet.names.index(name) for name in ("dimension", "modality") if name in sheet.names), None)
     labels = [index for index in (rater, survey, dimension) if index is not None]
     word = sheet.word_column(but=labels)
+    if len({word, *labels}) <= len(labels):
+        raise GroundlabError(f"In {sheet.path}, one column is given two roles. Name others for raters and surveys.")
     numbers, texts = word_rows(sheet, word, sheet.columns[word], labels)
     surveys = ["all"] * len(texts) if survey is None else texts[sheet.names[survey]].tolist()
     everything = pd.concat([texts, numbers.astype(str)], axis=1)
     if sheet.reading.columns:
-        numbers = numbers[[sheet.names[sheet.require(name, "ratings")] for name in sheet.reading.columns]]
+        numbers = WordTable(str(sheet.path), "", numbers, texts, []).choose(sheet.reading.columns).ratings
     if rater is None and numbers.index.is_unique:
         return _columns_as_raters(sheet, numbers, surveys)
     named = [""] * len(texts) if rater is None else texts[sheet.names[rater]]
@@ -119,13 +123,22 @@ def _spread(sheet: Sheet, numbers: pd.DataFrame, dimensions: pd.Series) -> pd.Da
     """A column for each dimension, from a row for each."""
     if numbers.shape[1] > 1 and "rating" not in numbers:
         raise GroundlabError(f"{sheet.path} has several columns of numbers. Name that of the ratings with --columns.")
+    if taken := set(dimensions) & set(KEYS):
+        raise GroundlabError(f"In {sheet.path}, a dimension is called {some_of(taken)}. Give it another name.")
     values = numbers["rating"] if "rating" in numbers else numbers.iloc[:, 0]
     columns = {name: values.where(dimensions.to_numpy() == name) for name in dimensions.unique()}
     return pd.DataFrame(columns).groupby(KEYS, sort=False).mean()
 
 
 def _columns_as_raters(sheet: Sheet, numbers: pd.DataFrame, surveys: list[str]) -> Responses:
-    if modalities_in(numbers) or len(dimensions_among(numbers.columns.tolist())) < numbers.shape[1]:
+    if sheet.named_word_column() is None and sheet.titles[0]:
+        raise GroundlabError(
+            f"It is unclear whether the rows of {sheet.path} are words or raters. Give --word-column or --rater-column."
+        )
+    if summaries := [name for name in numbers.columns if name in SUMMARIES]:
+        tell(f"{sheet.path.name}: these columns are no raters: {some_of(summaries)}.")
+    numbers = numbers.drop(columns=summaries)
+    if modalities_in(numbers) or not 1 < numbers.shape[1] == len(dimensions_among(numbers.columns.tolist())):
         raise GroundlabError(f"{sheet.path} has a row for each word, and seems to hold means. Give raw ratings.")
     tell(f"{sheet.path.name}: each of these columns is taken for a rater: {some_of(numbers)}.")
     by_word = numbers.set_axis(pd.MultiIndex.from_arrays([surveys, numbers.index], names=["survey", "word"]))
@@ -145,7 +158,11 @@ def _by_rater(sheet: Sheet, rater: int | None, survey: int | None, items: str | 
     if wide.columns.has_duplicates:
         twice = some_of(key["word"][key.duplicated()])
         raise GroundlabError(f"{items or sheet.path} has several columns for {twice}. Add a `dimension`, or keep one.")
-    ratings = pd.DataFrame(wide.stack("word")).rename_axis(columns=None)
+    is_named = [own.lower().rstrip(":") in SUMMARIES for own in (sheet.columns[0] if rater is None else ids)]
+    is_summary = np.logical_and.accumulate(is_named[::-1])[::-1]
+    if len(closing := index[is_summary].get_level_values("rater")):
+        tell(f"{sheet.path.name}: closing rows that sum up the rest are left out: {some_of(closing)}.")
+    ratings = pd.DataFrame(wide[~is_summary].stack("word")).rename_axis(columns=None)
     about = pd.DataFrame({name: cells for name, cells in zip(sheet.names, sheet.columns, strict=True) if name}, index)
     return Responses(ratings, about)
 

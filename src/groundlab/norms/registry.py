@@ -44,6 +44,8 @@ def load_norms(source: str | Path, language: str = "en", **options: Any) -> pd.D
 
     The options are `word_column`, `columns`, `sheet`, `encoding`, `decimal`, `missing` and `duplicates`.
     """
+    if not isinstance(source, str | Path):
+        raise GroundlabError("Give the name of some norms or the path of a file. Save a DataFrame with `to_csv` first.")
     return load_table(with_options(source, **options), language).ratings
 
 
@@ -55,7 +57,9 @@ def load_table(source: str | Path, language: str = "en", max_mb: int = MAX_FILE_
         raise GroundlabError(f"{name} is neither a file nor a name of norms. The names: {some_of(NORMS, 20)}.")
     table = read_table(Path(name), language, reading, max_mb)
     if not reading.columns and (aside := [column for column in table.numbers if column not in table.dimensions]):
-        tell(f"{Path(name).name}: spreads and counts are no dimensions unless --columns names them: {some_of(aside)}.")
+        tell(
+            f"{Path(name).name}: these spreads, counts and summaries are read only if --columns asks: {some_of(aside)}."
+        )
     return table.choose(reading.columns)
 
 

@@ -125,8 +125,10 @@ def by_survey(ratings: pd.DataFrame) -> pd.DataFrame:
             rows += [(dimension, survey, name, value, n_words, n) for name, (value, n) in found.items()]
     if not rows:
         raise GroundlabError(
-            f"Reliability needs {_MIN_WORDS} words with {_MIN_RATERS} raters. Give raw ratings, not means."
+            f"Reliability needs {_MIN_WORDS} words with {_MIN_RATERS} raters. Give raw ratings, and any --rater-column."
         )
+    if not (ratings.nunique() > 1).any():
+        raise GroundlabError("All the ratings are the same, so they have no reliability. Check the columns.")
     return pd.DataFrame(rows, columns=["dimension", "survey", "statistic", "value", "n_words", "n_raters"])
 
 

@@ -14,7 +14,7 @@ from groundlab.config.settings import dimension_name
 from groundlab.errors import GroundlabError, reading_option, some_of
 from groundlab.norms.cells import MAX_FILE_MB, Row, read_rows
 from groundlab.norms.columns import find_column
-from groundlab.norms.numbers import MISSING, decimal_mark, holds_numbers, is_number, to_numbers
+from groundlab.norms.numbers import MISSING, counts_up, decimal_mark, holds_numbers, is_number, to_numbers
 
 WORD_HEADERS: tuple[str, ...] = (
     "word",
@@ -74,13 +74,16 @@ class Sheet:
         if self.reading.word_column:
             return self.require(self.reading.word_column, "the words")
         places = (self.names.index(name) for name in WORD_HEADERS if name in self.names)
-        return next((index for index in places if index not in self.numeric), None)
+        texts = [index for index in places if index not in self.numeric]
+        # `Item` may head codes such as A1.
+        return next((i for i in texts if self.names[i] in ("word", "words") or not _are_codes(self.columns[i])), None)
 
     def word_column(self, but: Sequence[int | None] = ()) -> int:
         """By its name; else the only text, the only text that hardly repeats, or the start of the ratings' names."""
         if (named := self.named_word_column()) is not None:
             return named
         texts = [i for i, cells in enumerate(self.columns) if i not in (*self.numeric, *but) and any(cells)]
+        texts = [index for index in texts if not _are_codes(self.columns[index])] or texts
         named_texts = [index for index in texts if self.names[index]] or texts[:1]
         distinct = [i for i in named_texts if 2 * len(set(self.columns[i])) > len(self.lines)]
         prefixes = [i for i in distinct if any(self.names[j].startswith(self.names[i] + "_") for j in self.numeric)]
@@ -90,6 +93,10 @@ class Sheet:
         among = f", of {some_of(self.titles[i] for i in texts)}" if texts else ""
         option = reading_option("word_column", "NAME")
         raise GroundlabError(f"It is unclear which column of {self.path} holds the words{among}. Give {option}.")
+
+
+def _are_codes(cells: Sequence[str]) -> bool:
+    return all(any(map(str.isdigit, cell)) for cell in cells if cell)
 
 
 def read_sheet(path: Path, reading: Reading, max_mb: int = MAX_FILE_MB) -> Sheet:
@@ -129,12 +136,24 @@ def read_named_columns(path: Path, reading: Reading, required: Sequence[str]) ->
 
 def _sheet(path: Path, reading: Reading, titles: list[str], body: list[Row]) -> Sheet:
     width = max(index for index, name in enumerate(titles) if name) + 1
+    if (
+        width < len(titles)
+        and body
+        and _has_row_names(titles[:width], [cells[0] for _, cells in body])
+        and body[0][1][width]
+    ):
+        titles, width = ["", *titles], width + 1
     if overlong := [line for line, cells in body if any(cells[width:])]:
         raise GroundlabError(
             f"Line {overlong[0]} of {path} has more cells than the header. Name each column, and quote decimal commas."
         )
     columns: list[Sequence[str]] = list(zip(*(cells for _, cells in body), strict=True)) or [()] * width
     return Sheet(path, reading, titles[:width], [line for line, _ in body], columns[:width])
+
+
+def _has_row_names(titles: list[str], first_column: list[str]) -> bool:
+    """R leaves those out of the header. They are plain to see where they are numbers, or a matrix's columns."""
+    return first_column in (titles, [str(row) for row in range(1, len(first_column) + 1)])
 
 
 def _header_row(head: list[list[str]], word_headers: set[str]) -> int | None:
@@ -159,9 +178,8 @@ def _is_names(cells: list[str]) -> bool:
 
 def _numbers_its_columns(cells: list[str]) -> bool:
     """Such as `word,0,1,2`, above vectors or raters."""
-    first, *rest = (cell for place, cell in enumerate(cells) if cell or not place)
-    counts_up = rest in ([str(start + step) for step in range(len(rest))] for start in (0, 1))
-    return counts_up and first.lower() in ("", *WORD_HEADERS)
+    numbers = [cell for cell in cells if cell.lower() not in ("", *WORD_HEADERS)]
+    return len(numbers) < len(cells) and counts_up(numbers)
 
 
 def _repeats(cells: list[str]) -> bool:

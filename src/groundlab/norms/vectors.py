@@ -1,5 +1,6 @@
 """Word vectors from a file: word2vec, fastText or GloVe text of any size, or a table with a word column."""
 
+import sys
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,11 +10,12 @@ import pandas as pd
 from groundlab.config.reading import Reading, split_source, with_options
 from groundlab.errors import GroundlabError, some_of
 from groundlab.norms.cells import WORKBOOKS, tidy
-from groundlab.norms.numbers import is_number
+from groundlab.norms.numbers import counts_up, is_number
 from groundlab.norms.reader import unnumbered
+from groundlab.norms.registered import NORMS
 from groundlab.norms.registry import load_table
 from groundlab.notices import tell
-from groundlab.paths import open_text
+from groundlab.paths import check_file, open_text
 
 MAX_TABLE_MB = 200
 _MAX_LINE = 2**20
@@ -27,6 +29,8 @@ def read_vectors(source: str | Path, words: Collection[str], language: str) -> p
         raise GroundlabError(
             f"{name} is a binary file. Save the vectors as text, with a word and its numbers on a line."
         )
+    if name not in NORMS:
+        check_file(path, sys.maxsize)
     if path.is_file() and path.suffix.lower() not in WORKBOOKS and (shape := _text_shape(path, reading)):
         vectors = _read_text(path, reading, words, *shape)
     else:
@@ -46,7 +50,7 @@ def _text_shape(path: Path, reading: Reading) -> tuple[int | None, int] | None:
         first = file.readline(_MAX_LINE).split()
     if len(first) == 2 and all(part.isdecimal() for part in first):
         return int(first[0]), int(first[1])
-    is_vector = len(first) > 2 and all(map(is_number, first[1:])) and not all(part.isdecimal() for part in first[1:])
+    is_vector = len(first) > 2 and all(map(is_number, first[1:])) and not counts_up(first[1:])
     return (None, len(first) - 1) if is_vector else None
 
 

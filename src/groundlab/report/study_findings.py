@@ -27,6 +27,10 @@ def _place(run: Run) -> str:
     return f" at {name}" if (name := layer_name(run.manifest["best_layer"])) else ""
 
 
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * int(n != 1)}"
+
+
 def _listed(table: pd.DataFrame, name: str, value: str) -> str:
     return some_of(
         (f"{own} ({correlation(number)})" for own, number in zip(table[name], table[value], strict=True)), 16
@@ -35,7 +39,7 @@ def _listed(table: pd.DataFrame, name: str, value: str) -> str:
 
 def _probe(run: Run) -> list[Finding]:
     best = at_best_layer(run, "probe").sort_values("spearman", ascending=False)
-    n_found, count = int((best["p_fdr"] < ALPHA).sum()), f"{len(best)} dimension{'s' * (len(best) > 1)}"
+    n_found, count = int((best["p_fdr"] < ALPHA).sum()), _count(len(best), "dimension")
     headline = (
         f"A probe recovers {n_found} of {count} beyond chance."
         if best["p"].notna().any()
@@ -69,6 +73,8 @@ def _alignment(row: Any, what: str, place: str) -> Finding:
         f"rho = {with_interval(row['rho'], row['ci_low'], row['ci_high'])}{place}{test}, over {row['n']:,.0f} words "
         f"and {row['n_pairs']:,.0f} pairs."
     )
+    if pd.isna(p):
+        return Finding(f"{what} is compared with people's, with no test.", detail, False)
     return Finding(f"{what} is {'' if holds else 'not shown to be '}like people's.", detail, holds)
 
 
@@ -83,6 +89,8 @@ def _rsa(run: Run) -> list[Finding]:
     )
     no_ceiling = " The noise ceiling is unavailable, since it needs triplets or several raters' matrices."
     detail += no_ceiling if pd.isna(best["ceiling"]) else f" The noise ceiling is {correlation(best['ceiling'])}."
+    if best["ci_high"] < 0 and run.manifest["settings"]["rdm"]:
+        detail += " The two run opposite ways: if the matrix holds similarities, give --similarity."
     found = [Finding(headline, detail, holds)]
     if not run.has("removal.csv"):
         return found
@@ -122,7 +130,7 @@ def _describe(run: Run) -> list[Finding]:
     detail = f"The highest mean is that of {top['dimension']}, {top['mean']:.2f}."
     found = [
         Finding(
-            f"{table['n'].max():,} words are rated on {len(table)} dimension{'s' * (len(table) > 1)}.", detail, False
+            f"{_count(run.manifest['n_words'], 'word')}, rated on {_count(len(table), 'dimension')}.", detail, False
         )
     ]
     if run.has("dominance.csv"):
@@ -161,8 +169,7 @@ def _reliability(run: Run) -> list[Finding]:
     if len(alpha):
         top = alpha.iloc[alpha["n_raters"].argmax()]
         detail = (
-            f"That is from the {top['n_raters']:,} complete responses, in {top['n_surveys']:,} "
-            f"survey{'s' * int(top['n_surveys'] > 1)}."
+            f"That is from {_count(top['n_raters'], 'complete response')}, in {_count(top['n_surveys'], 'survey')}."
         )
         found.append(Finding(f"Cronbach's alpha: {_listed(alpha, 'dimension', 'value')}.", detail, True))
     else:

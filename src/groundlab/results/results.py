@@ -234,9 +234,10 @@ class Results:
     def profile_of(self, word: str) -> pd.DataFrame:
         """By dimension: people's rating, the one read off the best feature, and any that the model gave when asked."""
         word = self.find_word(word)
-        table = self.winners[["layer", "feature"]].assign(people=self.ratings.loc[word])
-        fits = (self.fit(layer, index, name) for name, (layer, index) in self.winners[["layer", "feature"]].iterrows())
-        table["from_feature"] = [fit["predicted"].get(word) for fit in fits]
+        table = self.winners[["layer", "feature"]].assign(people=self.ratings.T[word])
+        table["from_feature"] = [
+            self.fit(layer, index, name)["predicted"].get(word) for name, layer, index, _ in table.itertuples()
+        ]
         for task in [] if self.own_norms else self.tasks().values():
             if task.manifest["task"]["kind"] == "rating":
                 means = task.read_table("word_means.csv")

@@ -39,20 +39,48 @@ def probe(
     Columns are standardised, and penalties chosen by leave-one-out, on the training folds alone.
     """
     rng = np.random.default_rng([seed, 2])
-    order = np.lexsort([rng.random(len(folds)), folds])  # at random within a fold, so that ties favour no rating
-    columns, ratings, folds = _standardised(vectors[order]), ratings[order], folds[order]
-    is_wide = len(columns) <= MAX_WORDS_IF_WIDE and columns.shape[1] > len(columns) * (1 - 1 / N_FOLDS)
-    predictions, fitted = np.empty_like(ratings), []
-    for basis, fold in (_by_words if is_wide else _by_columns)(columns, folds):
+    order, columns, factorised = _factorise(vectors, folds, rng)
+    ratings, predictions, fitted = ratings[order], np.empty_like(ratings), []
+    for basis, fold in factorised:
         train = np.delete(ratings, fold.test, axis=0)
         weights = dual_weights(basis, fold.eigenvalues, train - train.mean(axis=0), PENALTIES)
         predictions[order[fold.test]] = fold.products @ weights + train.mean(axis=0)
-        if n_permutations:
-            fitted.append(fold._replace(products=_single(fold.products), to_axes=_single(fold.to_axes)))
+        fitted += [_in_single(fold)] if n_permutations else []
     if not n_permutations:
         return predictions, np.full(ratings.shape[1], np.nan)
-    statistics = np.concatenate(list(_shuffled_statistics(columns, fitted, ratings, n_permutations, rng)), axis=1)
-    return predictions, (statistics >= statistics[:, :1]).mean(axis=1)
+    ranks, places = _single([rank(own).scores for own in ratings.T]), _single(np.linspace(-1, 1, len(ratings)))
+    statistics = np.array(
+        [
+            [own[shuffle].take(row.argsort()) @ places for own, row in zip(ranks, predicted, strict=True)]
+            for shuffle, predicted in _shuffled(columns, fitted, ratings, n_permutations, rng)
+        ]
+    )  # a multiple of Spearman's rho
+    return predictions, (statistics >= statistics[0]).mean(axis=0)
+
+
+def shuffled_fits(
+    vectors: Float[np.ndarray, "word column"], ratings: Ratings, folds: np.ndarray, n_permutations: int, seed: int
+) -> Iterator[tuple[Ratings, Ratings]]:
+    """Ratings and their held-out predictions: for the true ratings, and then for each shuffle of whole words."""
+    rng = np.random.default_rng([seed, 2])
+    order, columns, factorised = _factorise(vectors, folds, rng)
+    fitted, ratings, back = [_in_single(fold) for _, fold in factorised], ratings[order], np.argsort(order)
+    for shuffle, predicted in _shuffled(columns, fitted, ratings, n_permutations, rng):
+        yield ratings[shuffle[back]], predicted.T[back]
+
+
+def _factorise(
+    vectors: np.ndarray, folds: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, Iterator[tuple[np.ndarray, _Fold]]]:
+    """An order of the words by fold, the columns in that order, and each fold with its training words' basis."""
+    order = np.lexsort([rng.random(len(folds)), folds])  # at random within a fold, so that ties favour no rating
+    columns = _standardised(vectors[order])
+    is_wide = len(columns) <= MAX_WORDS_IF_WIDE and columns.shape[1] > len(columns) * (1 - 1 / N_FOLDS)
+    return order, columns, (_by_words if is_wide else _by_columns)(columns, folds[order])
+
+
+def _in_single(fold: _Fold) -> _Fold:
+    return fold._replace(products=_single(fold.products), to_axes=_single(fold.to_axes))
 
 
 def _single(values: ArrayLike) -> np.ndarray:
@@ -104,22 +132,18 @@ def _by_columns(columns: np.ndarray, folds: np.ndarray) -> Iterator[tuple[np.nda
         yield np.delete(scores, test, axis=0), _Fold(test, eigenvalues, scores[test] * eigenvalues, to_axes, mean)
 
 
-def _shuffled_statistics(
+def _shuffled(
     columns: np.ndarray, folds: list[_Fold], ratings: Ratings, n_permutations: int, rng: np.random.Generator
-) -> Iterator[Float[np.ndarray, "dimension draw"]]:
-    """A multiple of Spearman's rho after a whole refit: for the ratings as they are, and then for each shuffle."""
+) -> Iterator[tuple[np.ndarray, Targets]]:
+    """Each shuffle, of which the first moves nothing, with the standardised ratings' predictions after a refit."""
     n_words, n_dimensions = ratings.shape
-    values = _single((ratings - ratings.mean(axis=0)) / ratings.std(axis=0)).T.copy()
-    ranks = _single([rank(own).scores for own in ratings.T])
-    places = np.linspace(-1, 1, n_words, dtype=np.float32)
+    values = _single((ratings - ratings.mean(axis=0)) / ratings.std(axis=0).clip(min=1e-30)).T.copy()
     size = max(1, _BLOCK_CELLS // (n_dimensions * n_words))
     for start in range(0, 1 + n_permutations, size):
         draws = range(start, min(start + size, 1 + n_permutations))
         orders = np.stack([rng.permutation(n_words) if draw else np.arange(n_words) for draw in draws])
         predicted = _refit(columns, folds, values.take(orders, axis=1).reshape(-1, n_words))
-        own_ranks = ranks.take(orders, axis=1).reshape(-1, n_words)
-        statistics = [own.take(row.argsort()) @ places for own, row in zip(own_ranks, predicted, strict=True)]
-        yield np.reshape(statistics, (n_dimensions, -1))
+        yield from zip(orders, predicted.reshape(n_dimensions, -1, n_words).swapaxes(0, 1), strict=True)
 
 
 def _refit(columns: np.ndarray, folds: list[_Fold], targets: Targets) -> Targets:

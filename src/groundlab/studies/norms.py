@@ -37,6 +37,7 @@ def describe_norms(norms: str | Path, out: str | Path, **options: Any) -> pd.Dat
             description.summarise(table, settings.raters),
             description.describe_words(table, settings.pos_column),
         )
+        study.facts["n_words"] = len(words)
         study.facts["profile"] = description.profile_columns(table)
         drawn = (
             list(match_words(settings.words, words.index, table.name).values())
@@ -112,18 +113,22 @@ def lexical_decision(norms: str | Path, out: str | Path, **options: Any) -> pd.D
             raise GroundlabError(f"{table.name} has no rating to test. Name one with --predictors.")
         words = controls.dropna().index.intersection(table.choose(names).ratings.dropna().index, sort=False)
         tell(f"{len(words):,} words have every outcome, control and predictor.")
-        if len(words) < controls.shape[1] + 2 + _MIN_DEGREES or (outcomes.loc[words].nunique() < 2).any():
-            raise GroundlabError(
-                f"Only {len(words)} words have every value, or an outcome does not vary. Give more words."
-            )
-        controls = controls.loc[words]
-        if constant := controls.columns[controls.nunique() < 2].tolist():
-            tell(f"These controls are the same for every word, and are left out: {some_of(constant)}.")
-        study.facts["controls"] = list(controls := controls.drop(columns=constant))
+        if len(words) < controls.shape[1] + 2 + _MIN_DEGREES:
+            raise GroundlabError(f"Only {len(words)} words have every value. Give more words.")
+        controls, outcomes = _varying(controls.loc[words], "controls"), _varying(outcomes.loc[words], "outcomes")
+        if outcomes.empty:
+            raise GroundlabError("No outcome varies over these words. Check the times and errors.")
+        study.facts["controls"] = list(controls)
         predictors = table.of_words(words).choose(names).ratings  # the first component is fitted on these words
-        found = regressions(outcomes.loc[words], controls, predictors).reset_index(drop=True)
+        found = regressions(outcomes, controls, predictors).reset_index(drop=True)
         study.publish({"lexical": found})
     return found
+
+
+def _varying(table: pd.DataFrame, what: str) -> pd.DataFrame:
+    if constant := table.columns[table.nunique() < 2].tolist():
+        tell(f"These {what} are the same for every word, and are left out: {some_of(constant)}.")
+    return table.drop(columns=constant)
 
 
 def _decisions(study: Study, settings: LexicalSettings, table: WordTable) -> WordTable:

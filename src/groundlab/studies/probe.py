@@ -10,7 +10,7 @@ from groundlab.config.settings import validated
 from groundlab.config.studies import ProbeSettings
 from groundlab.errors import GroundlabError, some_of
 from groundlab.geometry.alignment import Reference
-from groundlab.geometry.probing import MIN_WORDS, check_probe_size, predict, probe_layer
+from groundlab.geometry.probing import MIN_WORDS, check_probe_size, predict, probe_layer, space_p
 from groundlab.geometry.rdms import euclidean_rdm, standardised
 from groundlab.models.checkpoint import EMBEDDINGS
 from groundlab.norms.registry import cues_of
@@ -48,7 +48,9 @@ def probe(norms: str | Path, out: str | Path, **options: Any) -> pd.DataFrame:
         held_out = pd.DataFrame(trained[best]["predicted"], ratings.index, ratings.columns)
         study.facts["best_layer"] = best
         long = {name: pd.DataFrame({"rating": ratings[name], "predicted": held_out[name]}).dropna() for name in ratings}
-        alignment, rdms = _compare_spaces(study, ratings, held_out, best, min(settings.permutations, _RSA_PERMUTATIONS))
+        alignment, rdms = _compare_spaces(
+            study, vectors, ratings, held_out, best, min(settings.permutations, _RSA_PERMUTATIONS)
+        )
         tables = {
             "probe": table,
             "held_out": pd.concat(long, names=["dimension", "word"]).reset_index(),
@@ -112,7 +114,7 @@ def _table(ratings: pd.DataFrame, trained: dict[Layer, Arrays], untrained: dict[
 
 
 def _compare_spaces(
-    study: Study, ratings: pd.DataFrame, held_out: pd.DataFrame, layer: Layer, permutations: int
+    study: Study, vectors: WordVectors, ratings: pd.DataFrame, held_out: pd.DataFrame, layer: Layer, permutations: int
 ) -> tuple[pd.DataFrame | None, Any]:
     """RSA between people's space and the predicted one, with each dimension standardised."""
     seed = study.settings.seed
@@ -121,8 +123,14 @@ def _compare_spaces(
         return None, None
     spaces = [standardised(table.loc[words].to_numpy()) for table in (ratings, held_out)]
     people, predicted = map(euclidean_rdm, spaces)
-    key = (list(map(array_digest, spaces)), permutations, seed)
-    row = study.run.cache.json("spaces", key, lambda: Reference(people, seed).align(predicted, permutations)[0])
+
+    def compare() -> dict[str, Any]:
+        row, whole = Reference(people, seed).align(predicted, permutations)[0], ratings.dropna()
+        p = space_p(vectors.read(layer)[vectors.rows(whole.index)], whole, permutations, seed)
+        return row | {"p": p, "p_as_published": row["p"]}
+
+    key = (vectors.key, layer, digest(ratings.to_csv()), permutations, seed)
+    row = study.run.cache.json("spaces", key, compare)
     return pd.DataFrame([{"layer": layer} | row]), (words, {"people": people, "predicted": predicted})
 
 

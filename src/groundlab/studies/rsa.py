@@ -14,7 +14,8 @@ from groundlab.errors import GroundlabError, some_of
 from groundlab.geometry import rdms
 from groundlab.geometry.alignment import Reference, Variables, removal
 from groundlab.norms.controls import built_in_names, own_columns, word_variables
-from groundlab.norms.judgments import MAX_RDM_WORDS, check_rdm_size, read_items, read_matrices, read_triplets
+from groundlab.norms.matrices import MAX_RDM_WORDS, check_rdm_size, read_items, read_matrices
+from groundlab.norms.triplets import read_triplets
 from groundlab.notices import tell
 from groundlab.stats.partial import false_discovery
 from groundlab.stats.shares import estimate
@@ -45,12 +46,12 @@ def rsa(out: str | Path, **options: Any) -> pd.DataFrame:
         vectors = open_vectors(study, settings, words)
         check_rdm_size(len(vectors.words), remedy)
         if len(vectors.words) < MIN_WORDS:
-            raise GroundlabError(
-                f"Only {some_of(vectors.words)} have vectors, and RSA needs {MIN_WORDS} words. Give more."
-            )
+            raise GroundlabError(f"RSA needs {MIN_WORDS} words with vectors, and has only: {some_of(vectors.words)}.")
         places = pd.Index(people.words).get_indexer(pd.Index(vectors.words))
         judged, variables = people.judge(places), _read_variables(study, settings, vectors.words, people.ratings)
         human = judged.pooled()
+        if len(np.unique(human[~np.isnan(human)])) < 2:
+            raise GroundlabError("People's distances are all the same, or all missing. Check the ratings or judgments.")
         study.facts |= {"human_hash": array_digest(human), "variables_hash": digest(variables.to_csv())}
         table = _align_layers(study, settings, vectors, human, people.trials(places) if people.trials else None)
         table["ceiling"] = rdms.noise_ceiling(judged, settings.seed)
@@ -72,7 +73,7 @@ def _read_people(study: Study, settings: RsaSettings) -> People:
 
         return People(words, lambda places: rdms.from_triplets(among(places), raters, len(places)), trials=among)
     if settings.rdm:
-        words, matrices = read_matrices(settings.rdm, study.language, items)
+        words, matrices = read_matrices(settings.rdm, study.language, items, settings.similarity)
         study.credit("rdm", ", ".join(settings.rdm), pd.DataFrame({"cells": [array_digest(matrices), digest(words)]}))
         return People(words, lambda places: rdms.from_matrices(matrices[:, places][:, :, places]))
     table = study.load("norms", str(settings.norms))
