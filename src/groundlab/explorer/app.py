@@ -59,7 +59,7 @@ def build_app(shelf: Shelf) -> gr.Blocks:
 
         outputs = [shown, above, below, *panels.values(), *feature.values(), *form.values()]
         gr.on(
-            [app.load, above.navigate],
+            [app.load, above.select],
             show,
             shown,
             outputs,
@@ -128,11 +128,20 @@ def _steering_controls(actions: Actions, shown: gr.Textbox) -> dict[str, Any]:
     with gr.Row():
         form |= {
             "mode": gr.Radio(
-                [steering.CUE, steering.TEXT], value=steering.CUE, label="Ask with", scale=3, min_width=420
+                [steering.CUE, steering.TEXT],
+                value=steering.CUE,
+                label="Ask with",
+                info="A cue goes into the run's prompt",
+                scale=2,
+                min_width=320,
             ),
-            "prompt": gr.Textbox(label="Cue word or text", scale=3, max_lines=4),
-            "seed": gr.Number(1, label="Seed", precision=0, scale=1, min_width=90),
-            "max_new_tokens": gr.Slider(1, steering.MAX_NEW_TOKENS, 32, step=1, label="New tokens", scale=2),
+            "prompt": gr.Textbox(
+                label="Cue word or text", info=f"Up to {steering.MAX_TEXT:,} characters", scale=3, max_lines=4
+            ),
+            "seed": gr.Number(1, label="Seed", info="For both answers", precision=0, scale=1, min_width=150),
+            "max_new_tokens": gr.Slider(
+                1, steering.MAX_NEW_TOKENS, 32, step=1, label="New tokens", scale=2, min_width=240
+            ),
         }
     with gr.Row():
         generate, stop, curve = (

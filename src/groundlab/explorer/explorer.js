@@ -1,7 +1,7 @@
 // Links and forms change the address, and the server draws the page for it. Figures and downloads follow on demand.
 const go = (search) => {
   if (search !== location.search) history.pushState(null, '', location.pathname + search);
-  trigger('navigate');
+  trigger('select');
 };
 const part = (kind, name, search) => server.fetch_part({ search: search ?? location.search, kind, name });
 const save = (text, type, name) => {
@@ -22,7 +22,7 @@ window.groundlab = {
       if (page.dataset.page !== view) window.scrollTo(0, 0);
       view = page.dataset.page;
     }
-    if (pane.querySelector('[data-refresh]')?.dataset.refresh === document.querySelector('[data-address]')?.dataset.address) trigger('navigate');
+    if (pane.querySelector('[data-refresh]')?.dataset.refresh === document.querySelector('[data-address]')?.dataset.address) trigger('select');
     pane.querySelectorAll('[data-figure] .canvas:empty').forEach(async (canvas) => {
       const { figure, search } = canvas.parentElement.dataset;
       const { text, problem } = await part('figure', figure, search);
@@ -70,4 +70,4 @@ document.addEventListener('mousemove', (event) => {
   Object.assign(tip, { hidden: !word, textContent: word ?? '' });
   Object.assign(tip.style, { left: `${event.clientX + 12}px`, top: `${event.clientY + 12}px` });
 });
-window.addEventListener('popstate', () => trigger('navigate'));
+window.addEventListener('popstate', () => trigger('select'));

@@ -1,6 +1,7 @@
 """The figures that only the explorer has. A mark's description is what shows on hover."""
 
 import altair as alt
+import numpy as np
 import pandas as pd
 
 from groundlab.report.figures import BLUE, GREY, INK, ORANGE
@@ -13,21 +14,27 @@ _CATEGORY_COLOURS = ["#dd6b20", "#d53f8c", "#319795", "#718096", "#805ad5", "#38
 def fit(words: pd.DataFrame, worst: pd.Index, dimension: str) -> alt.TopLevelMixin:
     rest = words.drop(worst)
     shown = rest.sample(min(len(rest), _MAX_POINTS), random_state=0).reset_index()[["word", "rating", "activation"]]
-    x = alt.X("rating:Q", title=f"people's rating: {dimension}", scale=alt.Scale(zero=False, padding=14))
+    x = alt.X("rating:Q", title=f"people's rating: {dimension}", scale=alt.Scale(zero=False, nice=False, padding=14))
     y = alt.Y("activation:Q", title="activation, mean over prompts", scale=alt.Scale(padding=10, nice=False))
     points = (
         alt.Chart(shown)
         .mark_circle(size=34, opacity=0.45, color=BLUE, aria=True)
         .encode(x=x, y=y, description="word:N")
     )
-    named = words.loc[worst].reset_index().sort_values("rating")
-    marked = alt.Chart(named.assign(turn=[n % 4 for n in range(len(named))])).encode(x=x, y=y)
-    labels = (
-        marked.transform_filter(alt.datum.turn == turn).mark_text(dy=dy, color=INK, limit=110).encode(text="word:N")
-        for turn, dy in enumerate((-10, -22, 13, -34))
-    )
-    misfits = marked.mark_circle(size=50, opacity=1, color=ORANGE, aria=True).encode(description="word:N")
-    return alt.layer(points, misfits, *labels).properties(width=520, height=320)
+    named = words.loc[worst].reset_index().sort_values("activation")
+    across, up = (np.ptp(words[name]) for name in ("rating", "activation"))
+    marks = [points]
+    for fires_too_little, own in named.groupby(named["misfit"] > 0):
+        # Names stand clear of the crowd and of each other, with a line to each point.
+        steps = 0.055 * up * np.arange(len(own))
+        beside = (words["rating"].max() if fires_too_little else own["rating"]) + 0.04 * across
+        chart = alt.Chart(own.assign(x=beside, y=np.maximum.accumulate(own["activation"] - steps) + steps))
+        marks += [
+            chart.mark_rule(color=ORANGE, opacity=0.5).encode(x=x, y=y, x2="x:Q", y2="y:Q"),
+            chart.mark_circle(size=50, opacity=1, color=ORANGE, aria=True).encode(x=x, y=y, description="word:N"),
+            chart.mark_text(align="left", dx=3, color=INK, limit=110).encode(x="x:Q", y="y:Q", text="word:N"),
+        ]
+    return alt.layer(*marks).properties(width=500, height=320)
 
 
 def word_radars(profile: pd.DataFrame, span: tuple[float, float]) -> alt.TopLevelMixin:

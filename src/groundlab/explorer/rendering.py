@@ -1,12 +1,13 @@
 """From an address to HTML, a figure or a table. Whatever goes wrong becomes a message."""
 
 import logging
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from groundlab.errors import GroundlabError, in_one_line
 from groundlab.explorer import feature_views, run_views
@@ -40,6 +41,8 @@ class Rendered(NamedTuple):
 def _environment() -> jinja2.Environment:
     environment = templates("groundlab.explorer")
     environment.globals.update(p_value=p_value, svg=lambda chart: Markup(to_svg(chart)), usual_categories=CATEGORIES)
+    environment.globals.update(amount=lambda value: f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}")
+    environment.filters["with_code"] = lambda text: Markup(re.sub("`(.+?)`", r"<code>\1</code>", str(escape(text))))
     return environment
 
 

@@ -52,7 +52,9 @@ def launch(
                 "middleware": [Middleware(Guard, hosts=None if password else {host, "localhost", "127.0.0.1"})]
             },
             max_file_size=MAX_FILE_MB * 2**20,
-            theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]),
+            theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]).set(
+                block_info_text_color="*neutral_500", checkbox_border_color_dark="*neutral_400"
+            ),
             css=Path(__file__).with_name("explorer.css").read_text("utf-8"),
             footer_links=[],
             prevent_thread_lock=True,

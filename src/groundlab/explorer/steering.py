@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from groundlab.lab import Lab
 
 MAX_TEXT, MAX_NEW_TOKENS = 2000, 256
-CUE, TEXT = "A cue word, in the run's prompt", "Your own text"
+CUE, TEXT = "A cue word", "Your own text"
 _MAX_FEATURES, _CURVE_WORDS, _CURVE_RUNS, _CURVE_STEPS = 20, 12, 3, (0.25, 0.5, 1, 2, 4)
 _FEATURE = re.compile(r"(\d{1,3})/(\d{1,8})(?:=(-?\d*\.?\d+))?")
 

@@ -33,8 +33,8 @@ def radar(profiles: pd.DataFrame, low: float, high: float, title: str = "", size
 
     rings = chart(pd.concat(at(step / 5, ring=step) for step in range(1, 6))).encode(order="step:Q", detail="ring:N")
     layers = [
-        rings.mark_line(interpolate="linear-closed", color="#e2e8f0", strokeWidth=1),
-        chart(at(1, origin=0)).mark_rule(color="#e2e8f0").encode(x2="origin:Q", y2="origin:Q"),
+        rings.mark_line(interpolate="linear-closed", color="#cbd5e0", strokeWidth=1),
+        chart(at(1, origin=0)).mark_rule(color="#cbd5e0").encode(x2="origin:Q", y2="origin:Q"),
     ]
     for (_, values), colour in zip(profiles.iterrows(), (BLUE, ORANGE), strict=False):
         shape = chart(at(((values - low) / (high - low or 1)).clip(0, 1).to_numpy()).dropna()).encode(order="step:Q")
