@@ -75,7 +75,9 @@ def render(shelf: Shelf, address: Address) -> Rendered:
 
     try:
         run = address.get("run")
-        return html(_page(shelf, address), results=shelf.results(run), origin=shelf.origin(run))
+        return html(
+            shelf.remember(address, _page(shelf, address)), results=shelf.results(run), origin=shelf.origin(run)
+        )
     except Exception as error:
         known = address if address.get("run") in shelf.folders else Address(address, run="")
         return html(Page("problem", {"problem": explained(error)}), results=None, origin=shelf.origin(known.get("run")))
@@ -84,7 +86,8 @@ def render(shelf: Shelf, address: Address) -> Rendered:
 def part_of(shelf: Shelf, search: str, kind: str, name: str) -> dict[str, str]:
     """One of a page's figures as SVG, or of its tables as CSV."""
     try:
-        page = _page(shelf, Address.parse(search))
+        address = Address.parse(search)
+        page = shelf.recent.get(address.changed()) or _page(shelf, address)
         if name not in (parts := page.figures if kind == "figure" else page.tables):
             raise GroundlabError("This page has no such part now. Load it again.")
         return {"text": to_svg(parts[name]()) if kind == "figure" else table_to_csv(parts[name]())}

@@ -97,8 +97,11 @@ def _scores(run: Run, page: Page, side: str) -> dict[str, Any]:
     if run.has("leaderboard.csv"):
         board = run.read_table("leaderboard.csv")
         page.tables[f"leaderboard{side}"] = lambda: board
-        parts = (of_subset(run, name, board["subset"].iloc[0]) for name in ("leaderboard", "published", "ceilings"))
-        page.figures[f"leaderboard{side}"] = lambda: drawn("report.behavior_figures", "leaderboard", *parts)
+        first, *rest = (
+            of_subset(run, name, board["subset"].iloc[0]) for name in ("leaderboard", "published", "ceilings")
+        )
+        if len(scored := first.dropna(subset="mean_r")):
+            page.figures[f"leaderboard{side}"] = partial(drawn, "report.behavior_figures", "leaderboard", scored, *rest)
         return {"board": board.to_dict("records")}
     table = run.read_table("steering.csv")
     page.tables[f"steering{side}"] = lambda: table

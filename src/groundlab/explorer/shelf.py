@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from groundlab.errors import GroundlabError
+from groundlab.explorer.page import Address, Page
 from groundlab.results import Results
+from groundlab.results.answers import answer_index
 
 if TYPE_CHECKING:
     from groundlab.lab import Lab
     from groundlab.tasks.coder import Coder
 
-_MAX_UPLOADS = 6
+_MAX_UPLOADS, _MAX_RECENT = 6, 8
 
 
 class Shelf:
@@ -30,6 +32,8 @@ class Shelf:
         self._open = {name: (_changed(path), Results(path)) for name, path in self.folders.items()}
         self._uploads: dict[str, tuple[str, Results]] = {}
         self._lab: tuple[Results, Lab] | None = None
+        self.recent: dict[str, Page] = {}  # whose figures are about to be asked for
+        self._has_shown = threading.Event()
         self.model_lock = threading.RLock()
 
     def origin(self, name: str | None) -> str:
@@ -56,6 +60,12 @@ class Shelf:
         self._uploads = dict([*self._uploads.items(), (key, (origin, results))][-_MAX_UPLOADS:])
         return key
 
+    def remember(self, address: Address, page: Page) -> Page:
+        others = [item for item in self.recent.items() if item[0] != address.changed()]
+        self.recent = dict([*others, (address.changed(), page)][-_MAX_RECENT:])
+        self._has_shown.set()
+        return page
+
     @contextmanager
     def lab(self, name: str | None) -> Iterator["Lab"]:
         """Hold a run's lab. Another run's takes its place, since two models may not fit together."""
@@ -70,10 +80,16 @@ class Shelf:
             yield self._lab[1]
 
     def warm_up(self) -> None:
-        """Read what the first clicks will need. A damaged run is reported on its page."""
-        for name in self.folders:
+        """Read what the first page will need, and once that is out, the next. A damaged run is reported on its page."""
+        with suppress(Exception):
+            _ = self.results(None).best_by_layer
+        self._has_shown.wait()
+        for results in map(self.results, self.folders):
             with suppress(Exception):
-                _ = self.results(name).best_by_layer
+                for run in (results.run, *results.tasks().values()):
+                    answer_index(run)
+                for layer in results.best_by_layer["layer"].unique():
+                    results.means(layer)
 
 
 def why_no_model(results: Results) -> str | None:

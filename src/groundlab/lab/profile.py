@@ -76,7 +76,11 @@ def publish_profile(
     n_properties, panel_size = 0, None
     for name, study in studies.items():
         folder, task = Run(run.folder / "behavior" / name), study.task
-        chat = LocalChat(config.model, recorder.identity["dtype"], lambda: recorder.unsteered_model, folder.cache)
+        shared = {"top_k", "top_p"} if name == "harpaintner" else set()  # that task is asked as steering's is
+        sampling = config.steering.model_dump(include=shared, exclude_none=True)
+        chat = LocalChat(
+            config.model, recorder.identity["dtype"], lambda: recorder.unsteered_model, folder.cache, **sampling
+        )
         if is_taken(folder, chat.name, task):  # these results follow the run's settings, as its own do
             folder.describe("behavior run", {"models": {}})
         behavior.run(task, chat, folder.folder, coder=coder or "local", device=config.device)

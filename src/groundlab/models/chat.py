@@ -94,10 +94,14 @@ class Chat(ABC):
 class LocalChat(Chat):
     stage = "replies"
 
-    def __init__(self, name: str, dtype: str, load: Callable[[], "Model"], store: Cache | None = None) -> None:
+    def __init__(
+        self, name: str, dtype: str, load: Callable[[], "Model"], store: Cache | None = None, **sampling: Any
+    ) -> None:
+        """`sampling` is any top_k or top_p in place of the model's own."""
         super().__init__(store)
-        self.name, self.load = name, load
-        self.key = f"{name} ({inspect_checkpoint(name).revision[:18]}, {dtype})"
+        self.name, self.load, self.sampling = name, load, sampling
+        own = "".join(f", {option} {value}" for option, value in sampling.items())
+        self.key = f"{name} ({inspect_checkpoint(name).revision[:18]}, {dtype}{own})"
 
     def _answer(self, calls: Sequence[Call], deliver: Deliver) -> None:
         seeds_of: dict[Call, list[int]] = {}
@@ -115,7 +119,9 @@ class LocalChat(Chat):
                 room = model.backbone.config.max_position_embeddings - max(map(len, model.tokenize(prompts, room=1)))
                 options: dict[str, Any] = {"max_new_tokens": min(max_tokens, room), "temperature": temperature}
                 for call, samples in zip(
-                    some, model.generate_under([()], prompts, seeds, stop=stop, **options)[0], strict=True
+                    some,
+                    model.generate_under([()], prompts, seeds, stop=stop, **options, **self.sampling)[0],
+                    strict=True,
                 ):
                     for seed, (text, complete) in zip(seeds, samples, strict=True):
                         failure = "cut_off" if not complete else None if text.strip() else "empty"

@@ -13,7 +13,7 @@ from scipy.sparse import csc_array
 from groundlab.errors import GroundlabError, some_of
 from groundlab.features.evidence import against_chance
 from groundlab.features.meaning import neuronpedia_url
-from groundlab.features.ranking import correlations, distinct_features, feature_columns, rated_alike, shared_ratings
+from groundlab.features.ranking import correlations, distinct_features, feature_columns, rankable, rated_alike
 from groundlab.norms.joins import joined
 from groundlab.norms.registry import load_table
 from groundlab.results.notes import Note, read_descriptions, read_notes, write_note
@@ -102,7 +102,7 @@ class Results:
         table = load_table(norms, self.run.manifest.get("language", "en"))
         if len(table.dimensions) > _MAX_OWN_DIMENSIONS:
             raise GroundlabError(f"Up to {_MAX_OWN_DIMENSIONS} dimensions are ranked. Choose some as `columns`.")
-        ratings = shared_ratings(self.activations, joined(pd.Index(self.activations.words), table.ratings, table.name))
+        ratings = rankable(joined(self.ratings.index, table.ratings, table.name))
         other = copy(self)
         for name in ("scores", "best_by_layer", "winners", "evidence"):
             vars(other).pop(name, None)
