@@ -7,7 +7,7 @@ from endpoint import completion, serve
 
 import groundlab as gl
 from groundlab.config.settings import ChatConfig
-from groundlab.models.chat import Call, open_chat
+from groundlab.models.chat import Call, LocalChat, open_chat
 from groundlab.store.cache import Cache
 from groundlab.tasks.replies import one_choice
 
@@ -157,3 +157,10 @@ def test_a_local_model_answers_in_its_chat_markup(tmp_path):
 )
 def test_an_answer_must_name_one_choice(answer, choice):
     assert one_choice(answer, ["social", "non-social", "inner"]) == choice
+
+
+def test_a_local_chats_own_sampling_shapes_its_answers_and_their_key(tmp_path, model):
+    folder = str(tiny.save_model(tmp_path / "model", model.hf))
+    plain, narrow = (LocalChat(folder, "float32", lambda: model, Cache(tmp_path), **own) for own in ({}, {"top_k": 1}))
+    sampled, greedy = Call("Hi", 8, temperature=1.0), Call("Hi", 8)
+    assert plain.complete([sampled]) != plain.complete([greedy]) == narrow.complete([sampled])

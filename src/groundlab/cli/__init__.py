@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import gc
 import os
 import shlex
 import shutil
@@ -79,7 +80,12 @@ def explore(
     """Browse runs, and steer their models, in a web page."""
     from groundlab.explorer import launch
 
-    explorer = launch(runs, host=host, port=port)
+    gc.disable()  # the libraries make many lasting objects, and to sweep them would delay the first page and any click
+    try:
+        explorer = launch(runs, host=host, port=port)
+        gc.freeze()
+    finally:
+        gc.enable()
     typer.echo(f"The explorer is at {explorer.local_url}. Ctrl+C stops it.")
     explorer.block_thread()
 

@@ -17,6 +17,13 @@ from groundlab.store.activations import load_activations
 from groundlab.store.run import Run
 
 _N_TOP_WORDS, _N_RUNNERS_UP, _MAX_DIMENSIONS_DRAWN = 8, 5, 60
+_STYLE = {
+    "axis": {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal", "gridColor": "#edf2f7"},
+    "legend": {"labelFontSize": 12},
+    "header": {"labelFontSize": 13},
+    "view": {"stroke": None, "continuousWidth": 300, "continuousHeight": 300},
+    "mark": {"aria": False},  # a description of every mark would double the file
+}
 
 
 def write_report(run: Run) -> Path:
@@ -62,10 +69,7 @@ def _image(chart: Any) -> str:
 def to_svg(chart: Any) -> str:
     import vl_convert
 
-    styled = chart.configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#edf2f7")
-    styled = styled.configure_legend(labelFontSize=12).configure_header(labelFontSize=13).configure_view(stroke=None)
-    styled = styled.configure_mark(aria=False)  # a description of every mark would double the file
-    return vl_convert.vegalite_to_svg(styled.to_dict(validate=False), allowed_base_urls=[])
+    return vl_convert.vegalite_to_svg(chart.to_dict(validate=False) | {"config": _STYLE}, allowed_base_urls=[])
 
 
 def _ranking_section(run: Run) -> dict[str, Any]:
