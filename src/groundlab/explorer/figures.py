@@ -23,17 +23,18 @@ def fit(words: pd.DataFrame, worst: pd.Index, dimension: str) -> alt.TopLevelMix
     )
     named = words.loc[worst].reset_index().sort_values("activation")
     across, up = (np.ptp(words[name]) for name in ("rating", "activation"))
-    marks = [points]
-    for fires_too_little, own in named.groupby(named["misfit"] > 0):
-        # Names stand clear of the crowd and of each other, with a line to each point.
-        steps = 0.055 * up * np.arange(len(own))
-        beside = (words["rating"].max() if fires_too_little else own["rating"]) + 0.04 * across
-        chart = alt.Chart(own.assign(x=beside, y=np.maximum.accumulate(own["activation"] - steps) + steps))
-        marks += [
-            chart.mark_rule(color=ORANGE, opacity=0.5).encode(x=x, y=y, x2="x:Q", y2="y:Q"),
-            chart.mark_circle(size=50, opacity=1, color=ORANGE, aria=True).encode(x=x, y=y, description="word:N"),
-            chart.mark_text(align="left", dx=3, color=INK, limit=110).encode(x="x:Q", y="y:Q", text="word:N"),
-        ]
+    # Names stand clear of the crowd and of each other, with a line to each point.
+    fires_too_little = named["misfit"] > 0
+    steps = 0.055 * up * named.groupby(fires_too_little).cumcount()
+    named["x"] = named["rating"].mask(fires_too_little, words["rating"].max()) + 0.04 * across
+    named["y"] = (named["activation"] - steps).groupby(fires_too_little).cummax() + steps
+    chart = alt.Chart(named)
+    marks = [
+        points,
+        chart.mark_rule(color=ORANGE, opacity=0.5).encode(x=x, y=y, x2="x:Q", y2="y:Q"),
+        chart.mark_circle(size=50, opacity=1, color=ORANGE, aria=True).encode(x=x, y=y, description="word:N"),
+        chart.mark_text(align="left", dx=3, color=INK, limit=110).encode(x="x:Q", y="y:Q", text="word:N"),
+    ]
     return alt.layer(*marks).properties(width=500, height=320)
 
 

@@ -88,8 +88,7 @@ class Shelf:
             with suppress(Exception):
                 for run in (results.run, *results.tasks().values()):
                     answer_index(run)
-                for layer in results.best_by_layer["layer"].unique():
-                    results.means(layer)
+                results.similar(*results.winners[["layer", "feature"]].to_numpy()[0])
 
 
 def why_no_model(results: Results) -> str | None:

@@ -206,10 +206,14 @@ class Results:
         """The features, in any layer, whose activations on the words correlate most with this one's."""
         values, rows = self.on_words(layer, index).to_numpy(), []
         for other in self.activations.layers if np.ptp(values) else []:
-            r = unit_columns(self.means(other)).T @ centre_and_scale(values[:, None])[:, 0]
+            r = self._unit_means[other].T @ centre_and_scale(values[:, None])[:, 0]
             best = np.argpartition(-r, min(n, len(r) - 1))[: n + 1]
             rows += [(other, own, r[own]) for own in best if (other, own) != (layer, index) and r[own] > 0]
         return pd.DataFrame(sorted(rows, key=lambda row: -row[2])[:n], columns=["layer", "feature", "r"])
+
+    @cached_property
+    def _unit_means(self) -> dict[int, csc_array]:
+        return {layer: unit_columns(self.means(layer)) for layer in self.activations.layers}
 
     def find_word(self, word: str) -> str:
         words = self.ratings.index
