@@ -1,7 +1,10 @@
 """The explorer in Chromium. Every test also fails on a console error, an outside request, or markup that ran."""
 
+import itertools
 import json
 import shutil
+import threading
+import time
 from functools import partial
 
 import pandas as pd
@@ -112,6 +115,44 @@ def test_a_features_page_keeps_notes_reads_text_and_describes_on_demand(page, ru
     expect(page.locator("#features tbody tr")).to_contain_text(["<b>odd</b> one"])
 
 
+def test_a_slow_reply_does_not_show_on_another_features_page(page, monkeypatch):
+    moved_on, read_text = threading.Event(), gl.Lab.read_text
+    monkeypatch.setattr(gl.Lab, "read_text", lambda *given: moved_on.wait(30) and read_text(*given))
+    page.goto("/?view=features")
+    first, second = [page.locator("#features tbody a").nth(row).text_content() for row in (0, 1)]
+    page.get_by_role("link", name=first, exact=True).click()
+    page.get_by_label("Try your own text").fill("a kox")
+    page.keyboard.press("Enter")
+    expect(page.locator("#reading")).to_contain_text("Working")
+    page.go_back()
+    page.get_by_role("link", name=second, exact=True).click()
+    heading(page, f"Feature {second}")
+    moved_on.set()
+    expect(page.locator("#reading .text")).to_have_text("a kox")
+    expect(page.locator("#reading .text")).to_be_hidden()
+
+
+def test_stop_ends_an_answer_and_the_next_is_whole(page, monkeypatch):
+    stream_answers, steps = gl.Lab.stream_answers, []
+
+    def endless(*given, **question):
+        monkeypatch.setattr(gl.Lab, "stream_answers", stream_answers)
+        for step in itertools.cycle(stream_answers(*given, **question)):
+            steps.append(time.sleep(0.01))
+            yield step
+
+    monkeypatch.setattr(gl.Lab, "stream_answers", endless)
+    page.goto("/?view=steering")
+    page.get_by_role("button", name="Generate").click()
+    expect(page.locator("[data-answer]")).to_have_count(2)
+    page.get_by_role("button", name="Stop").click()
+    page.get_by_role("button", name="Generate").click()
+    expect(page.get_by_text("Copy as Python")).to_be_visible()
+    n_steps = len(steps)
+    page.wait_for_timeout(300)
+    assert len(steps) == n_steps
+
+
 def test_words_show_on_hover_and_markup_stays_text(page, runs):
     about = json.loads((runs[0] / "features.json").read_text())[0]
     page.goto(f"/?view=feature&layer={about['layer']}&feature={about['feature']}")
@@ -145,6 +186,10 @@ def test_own_norms_are_ranked_and_browsed(page, runs, tmp_path):
     page.locator("#uploaded tbody a").first.click()
     heading(page, "Feature 9/6")
     expect(page.locator("h2").first).to_contain_text("größe: r = 1.000")
+    page.go_back()
+    expect(page.locator("#uploaded tbody")).to_be_visible()
+    page.get_by_label("run", exact=True).select_option("main")
+    expect(page.locator("#uploaded tbody")).to_be_hidden()
     page.goto("/?view=norms")
     with (tmp_path / "large.csv").open("wb") as file:
         file.truncate(51 * 2**20)

@@ -166,7 +166,8 @@ def test_export_keeps_text_as_text_and_reads_back(tmp_path, groundlab):
     options = ("--language", "de", "--encoding", "cp1252", "--word-column", "Wort")
     assert groundlab("norms", "export", tmp_path / "in.csv", *options, "--out", tmp_path / "out.csv")[0] == 0
     assert (tmp_path / "out.csv").read_text().split()[:3] == ["word,'=joy,size", "'-ung,0.123456789012,1", "'=cmd,2,3"]
-    assert gl.load_norms(tmp_path / "out.csv", "de").index.tolist() == ["-ung", "=cmd", "Null"]
+    read_back = gl.load_norms(tmp_path / "out.csv", "de")
+    assert read_back.index.tolist() == ["-ung", "=cmd", "Null"] and read_back.columns.tolist() == ["=joy", "size"]
     assert groundlab("norms", "export", tmp_path / "in.csv", "--out", tmp_path / "in.csv")[0] == 2
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any
 
+from markupsafe import Markup
+
 from groundlab.config.reading import with_options
 from groundlab.errors import GroundlabError
 from groundlab.explorer import steering
@@ -21,10 +23,12 @@ _WAIT = "Working. The first time, this loads the model."
 def _with_messages(action: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
     @wraps(action)
     def safely(self: "Actions", search: str, *values: Any) -> Iterator[Any]:
+        address = Address.parse(search)
         try:
-            yield from action(self, Address.parse(search), *values)
+            for html in action(self, address, *values):
+                yield fragment("reply", address.changed(), Markup(html))
         except Exception as error:
-            yield fragment("problem", explained(error))
+            yield fragment("reply", address.changed(), Markup(fragment("problem", explained(error))))
 
     return safely
 
@@ -53,7 +57,7 @@ class Actions:
         yield fragment("status", _WAIT)
         with self.shelf.lab(address.get("run")) as lab:
             lab.describe(lab.feature(*place_in(address)))
-        yield fragment("refresh", address.changed())
+        yield fragment("refresh")
 
     @_with_messages
     def read_text(self, address: Address, text: str) -> Iterator[str]:

@@ -22,7 +22,10 @@ window.groundlab = {
       if (page.dataset.page !== view) window.scrollTo(0, 0);
       view = page.dataset.page;
     }
-    if (pane.querySelector('[data-refresh]')?.dataset.refresh === document.querySelector('[data-address]')?.dataset.address) trigger('select');
+    // A slow reply can come after the user has moved on, and must not pass for another feature's or run's.
+    const address = document.querySelector('[data-address]')?.dataset.address;
+    for (const reply of document.querySelectorAll('[data-reply-to]')) reply.hidden = reply.dataset.replyTo !== address;
+    if (pane.querySelector('[data-reply-to]:not([hidden]) [data-refresh]')) trigger('select');
     pane.querySelectorAll('[data-figure] .canvas:empty').forEach(async (canvas) => {
       const { figure, search } = canvas.parentElement.dataset;
       const { text, problem } = await part('figure', figure, search);

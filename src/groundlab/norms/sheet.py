@@ -15,6 +15,7 @@ from groundlab.errors import GroundlabError, reading_option, some_of
 from groundlab.norms.cells import MAX_FILE_MB, Row, read_rows
 from groundlab.norms.columns import find_column
 from groundlab.norms.numbers import MISSING, counts_up, decimal_mark, holds_numbers, is_number, to_numbers
+from groundlab.store.run import unescaped
 
 WORD_HEADERS: tuple[str, ...] = (
     "word",
@@ -43,7 +44,7 @@ class Sheet:
 
     @cached_property
     def names(self) -> list[str]:
-        return list(map(dimension_name, self.titles))
+        return [dimension_name(unescaped(title)) for title in self.titles]
 
     @cached_property
     def missing(self) -> set[str]:

@@ -1,7 +1,7 @@
 """Each layer's word vectors, from a model, a run's SAE features or a file. One layer is in memory at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -100,13 +100,8 @@ def _of_model(study: Study, settings: VectorSettings, words: Sequence[str], one_
     }
     study.facts |= {"model": identity, "vectors": {"name": checkpoint.name, "kind": "model", "template": template}}
     texts = sorted({unnumbered(word) for word in words})
-    placed = dict(
-        zip(
-            texts,
-            reading.place_words(reading.load_tokenizer(checkpoint), texts, template, settings.pooling),
-            strict=True,
-        )
-    )
+    places = reading.place_words(reading.load_tokenizer(checkpoint), texts, template, settings.pooling)
+    placed = dict(zip(texts, places, strict=True))
     texts = [text for text in texts if placed[text].is_known]
     matched = match_words(words, texts, f"the vocabulary of {Path(checkpoint.name).name}")
     rows = pd.Index(texts).get_indexer(pd.Index(matched.values()))
@@ -144,18 +139,18 @@ def by_layer(
 ) -> Iterator[tuple[Layer, Any]]:
     """An analysis of each layer, kept in the cache as "json" or "arrays"."""
     store = study.run.cache
+    has, kept = (store.has_json, store.json) if stored_as == "json" else (store.has_arrays, store.arrays)
     keys = {layer: (vectors.key, layer, key) for layer in vectors.layers}
-    if todo := [layer for layer in keys if not getattr(store, f"has_{stored_as}")("layers", keys[layer])]:
+
+    def analysed(layer: Layer) -> Any:
+        return kept("layers", keys[layer], lambda: analyse(vectors.read(layer)))
+
+    if todo := [layer for layer in keys if not has("layers", keys[layer])]:
         vectors.read(todo[0])  # any recording shows its own bar first
     study.run.claim(study.command)
     with progress_bar(label if todo else None, len(keys)) as advance:
         for layer in keys:
-            yield (
-                layer,
-                getattr(store, stored_as)(
-                    "layers", keys[layer], partial(lambda own: analyse(vectors.read(own)), layer)
-                ),
-            )
+            yield layer, analysed(layer)
             advance(1)
 
 
