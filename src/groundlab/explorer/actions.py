@@ -10,9 +10,8 @@ from groundlab.config.reading import with_options
 from groundlab.errors import GroundlabError
 from groundlab.explorer import steering
 from groundlab.explorer.feature_views import place_in
-from groundlab.explorer.page import Address
+from groundlab.explorer.page import Address, drawn
 from groundlab.explorer.rendering import explained, fragment
-from groundlab.explorer.run_views import drawn
 from groundlab.explorer.shelf import Shelf
 from groundlab.notices import collecting
 from groundlab.results.notes import Note

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from groundlab.errors import GroundlabError
-from groundlab.explorer.page import Address, Page
-from groundlab.explorer.run_views import drawn
+from groundlab.explorer.page import Address, Page, drawn
 from groundlab.explorer.shelf import Shelf, why_no_model
 from groundlab.explorer.steering import starting_values
 from groundlab.report.wording import radar_range

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
@@ -19,6 +20,9 @@ class Address(dict[str, str]):
         if name in self and not (self[name].isdecimal() and len(self[name]) < 10):
             raise GroundlabError(f"In this address, {name} is not a whole number. Follow a link from the overview.")
         return int(self[name]) if name in self else None
+
+    def among(self, name: str, choices: list[str], default: int = 0) -> str:
+        return self[name] if self.get(name) in choices else choices[default]
 
     def to(self, view: str, **values: Any) -> str:
         """A link to a view of the same run."""
@@ -43,3 +47,8 @@ class Page:
     tables: dict[str, Callable[[], pd.DataFrame]] = field(default_factory=dict)
     panel: str | None = None  # which of the app's controls go with it
     controls: dict[str, dict[str, Any]] = field(default_factory=dict)  # and their new settings, by name
+
+
+def drawn(module: str, name: str, *data: Any) -> Any:
+    """A figure of the report's or the explorer's. Altair is slow to import, and no page waits for it."""
+    return getattr(import_module(f"groundlab.{module}"), name)(*data)

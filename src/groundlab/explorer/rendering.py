@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from groundlab.errors import GroundlabError, in_one_line
-from groundlab.explorer import feature_views, run_views
+from groundlab.explorer import behavior_view, feature_views, run_views
 from groundlab.explorer.page import Address, Page
 from groundlab.explorer.shelf import Shelf
 from groundlab.report.page import templates, to_svg
@@ -25,7 +25,7 @@ VIEWS: dict[str, Callable[[Shelf, Address], Page]] = {
     "word": feature_views.word,
     "steering": feature_views.steering,
     "norms": run_views.own_norms,
-    "behavior": run_views.behavior,
+    "behavior": behavior_view.behavior,
     "compare": run_views.compare,
 }
 _PANEL_GOES_HERE = "<!-- panel -->"
