@@ -200,6 +200,14 @@ def test_a_long_list_on_one_line_is_read_whole_and_an_echo_holds_no_ratings():
     assert parse_ratings("1. apple, 2. justice, 3. sky", ["apple", "justice"]) == [None, None]
 
 
+@pytest.mark.parametrize("start", ["", "Ratings: ", "["])
+@pytest.mark.parametrize("link", [", ", ": ", " - ", " ", " | ", ", '"])
+def test_a_number_before_its_word_is_not_given_to_the_word_before(start, link):
+    words = ["apple", "justice", "sky"]
+    assert parse_ratings(f"{start}7{link}apple, 1{link}justice, 4{link}sky.", words) == [None] * 3
+    assert parse_ratings(f"{start}apple, 7, justice, 1, sky", words) == [7, 1, None]
+
+
 @given(st.text())
 def test_no_text_breaks_the_readers_of_codes_and_ratings(text):
     assert parse_codes(text, [text, "a"]) in (None, [None, None]) and len(parse_ratings(text, [text, "a"])) == 2

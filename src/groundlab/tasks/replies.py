@@ -64,8 +64,18 @@ def parse_ratings(answer: str, items: Sequence[str], low: float = 1, high: float
     ratings: dict[str, float] = {}
     for line in _item_lines(answer, names):
         line = re.sub(r"(?<=\d) \([^()\d'\"][^()]*\)$", "", line)  # a remark after the rating may name other words
-        ratings |= {match[1]: float(match[2]) for match in entry.finditer(line)}
+        if not _numbers_come_first(line, names):
+            ratings |= {match[1]: float(match[2]) for match in entry.finditer(line)}
     return [value if (value := ratings.get(name)) is not None and low <= value <= high else None for name in names]
+
+
+def _numbers_come_first(line: str, names: Sequence[str]) -> bool:
+    """In "7, apple, 1, justice" the 1 is not apple's, and may be a rating or a place in the list."""
+    named = list(re.finditer(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, names))})(?![^\W_])", line))
+    if len(named) < 2:
+        return False
+    before, after = line[: named[0].start()], line[named[-1].end() :]
+    return re.sub(r"\W", "", before)[-1:].isdigit() and not re.search(r"\d", after)
 
 
 def _plain(text: str) -> str:
