@@ -1,5 +1,6 @@
 """The error that users are meant to read."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -21,3 +22,8 @@ def in_one_line(error: Exception, limit: int = 200) -> str:
 def reading_option(name: str, value: str) -> str:
     """Both ways to give an option for reading a table, for a message."""
     return f"--{name.replace('_', '-')} {value} (or, for any table, FILE::{name}={value})"
+
+
+def with_bare_options(message: str) -> str:
+    """The message for someone who has a box for those options, and no command line."""
+    return re.sub(r"--[\w-]+ \S+ \(or, for any table, FILE::(\S+)\)", r"the option `\1`", message)

@@ -48,7 +48,8 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
         with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=codec) as file:
             yield file
     except UnicodeError:
-        remedy = f", or name its encoding, as in {reading_option('encoding', 'cp1252')}" if encoding else ""
+        option = reading_option("encoding", "cp1252")
+        remedy = f", or name its encoding, as in {option}. Excel's Unicode text is utf-16" if encoding else ""
         raise GroundlabError(f"{path} is not {(encoding or 'utf-8').upper()} text. Save it as UTF-8{remedy}.") from None
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
         raise GroundlabError(f"{path} is damaged ({error}). Download or copy it again.") from None

@@ -133,7 +133,7 @@ def test_rank_reproduces_the_gemma_results(groundlab, authors_activations, tmp_p
 
 
 def test_steer_adds_to_a_finished_run(groundlab, tmp_path, monkeypatch):
-    monkeypatch.setattr("groundlab.lab.lab.make_coder", lambda _recorder: tiny.LengthCoder())
+    monkeypatch.setattr("groundlab.lab.stages.make_coder", lambda _recorder: tiny.LengthCoder())
     run = tmp_path / "run"
     groundlab("run", study.write_study(tmp_path), "--out", run)
     before = (run / "steering.csv").read_bytes()

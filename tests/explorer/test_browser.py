@@ -72,6 +72,15 @@ def test_from_a_dimension_to_a_steered_answer_in_three_clicks_and_the_same_in_py
         assert [chip.get_attribute("title") for chip in box.locator(".chip").all()] == (answer["codes"] or [])
     page.get_by_role("button", name="Dose curve").click()
     expect(page.locator("#curve svg")).to_contain_text("sensorimotor")
+    expect(page.locator("#curve h2")).to_contain_text(f"clamp 3/{best['feature']}")
+    steps = page.locator("#curve tbody td:first-child").all_text_contents()[1:]
+    assert pd.read_csv(downloaded(page, "[data-table=dose_curve]"))["step"].unique().tolist() == ["unsteered", *steps]
+    page.get_by_label("Cue word or text").fill("mine")
+    page.get_by_role("link", name="Features").click()
+    heading(page, "Features")
+    page.go_back()
+    expect(page.locator("#curve svg")).to_be_visible()
+    expect(page.get_by_label("Cue word or text")).to_have_value("mine")
 
 
 def test_a_click_opens_its_own_row_however_the_table_is_sorted(page, runs):
@@ -98,8 +107,7 @@ def test_a_features_page_keeps_notes_reads_text_and_describes_on_demand(page, ru
     page.goto(f"/?view=feature&layer={layer}&feature={index}")
     heading(page, f"Feature {layer}/{index}")
     assert "<svg" in downloaded(page, "[data-svg=fit]").read_text()
-    page.get_by_label("Your note").fill("<b>odd</b> one")
-    page.keyboard.press("Enter")
+    page.get_by_label("Your note").press_sequentially("<b>odd</b> one")
     expect(page.locator("#saved")).to_contain_text("Saved")
     page.get_by_label("Star this feature").check()
     page.get_by_label("Try your own text").fill("<i>a</i> kox")
@@ -146,6 +154,7 @@ def test_stop_ends_an_answer_and_the_next_is_whole(page, monkeypatch):
     page.get_by_role("button", name="Generate").click()
     expect(page.locator("[data-answer]")).to_have_count(2)
     page.get_by_role("button", name="Stop").click()
+    expect(page.get_by_text("Not finished")).to_have_count(2)
     page.get_by_role("button", name="Generate").click()
     expect(page.get_by_text("Copy as Python")).to_be_visible()
     n_steps = len(steps)
@@ -179,6 +188,7 @@ def test_own_norms_are_ranked_and_browsed(page, runs, tmp_path):
     page.goto("/?view=norms&run=ranked")
     page.locator("input[type=file]").set_input_files(tmp_path / "mine.csv")
     expect(page.locator("#uploaded")).to_contain_text("mine.csv is not UTF-8")
+    expect(page.locator("#uploaded")).to_contain_text("as in the option encoding=cp1252.")
     page.get_by_label("Options").fill("encoding=cp1252")
     page.keyboard.press("Enter")
     expect(page.locator("#uploaded tbody")).to_contain_text("größe9/61.000")

@@ -201,3 +201,45 @@ def test_two_people_steering_at_once_and_one_who_cancels_leave_nothing_behind(ru
 def test_a_bad_request_gets_a_message(runs, changes, message):
     last = list(Actions(Shelf(runs, tiny.LengthCoder())).steer("", *FORM._replace(**changes)))[-1]
     assert 'role="alert"' in last and message in last
+
+
+def test_a_star_keeps_the_note_and_both_find_a_feature_that_is_no_candidate(runs):
+    results = gl.Results(runs[0])
+    place = next((3, index) for index in range(64) if (3, index) not in results.scores.index)
+    results.keep_note(*place, "zebra")
+    results.keep_note(*place, starred=True)
+    assert results.notes() == {place: ("zebra", True)}
+    expected = [[*place, results.correlations(*place)["emotion"]]]
+    assert results.features("emotion", starred=True).to_numpy().tolist() == expected
+    assert results.features("emotion", search="zeb").to_numpy().tolist() == expected
+    assert len(results.features("emotion")) == len(results.scores)
+
+
+@pytest.mark.parametrize(
+    ("name", "address"),
+    [
+        ("ratings.csv", "view=feature&layer=3&feature=1"),
+        ("candidates.csv", "view=features"),
+        ("features.json", "view=features"),
+        ("answers.jsonl", "view=behavior&task=steering"),
+        ("manifest.json", "view=overview"),
+    ],
+)
+def test_a_file_that_is_cut_short_is_named(runs, name, address):
+    shelf, text = Shelf(runs), (runs[0] / name).read_text()
+    (runs[0] / name).write_text("".join(text.splitlines(True)[:4]) if name.endswith("csv") else text[:50])
+    problem = render(shelf, Address.parse(address)).page.context["problem"]
+    assert name in problem and "is damaged" in problem
+
+
+def test_uploads_may_have_any_column_names_and_compare_does_not_pass_for_them(runs, tmp_path):
+    shelf = Shelf(runs)
+    ratings = shelf.results(None).ratings
+    ratings.set_axis(["layer", "feature", "r", "dimension"], axis=1).to_csv(tmp_path / "mine.csv")
+    key = shelf.add_upload(None, f"{tmp_path / 'mine.csv'}::columns=all")
+    assert shelf.results(key).evidence["r"].tolist() == pytest.approx(shelf.results(None).winners["r"].tolist())
+    for view in ("overview", "features", "word", "compare"):
+        html, _, page = render(shelf, Address(view=view, run=key))
+        assert page.template == view and ("These are your norms" in html) == (view != "compare")
+    with pytest.raises(gl.GroundlabError, match="its column 'dimension' names what is rated"):
+        shelf.add_upload(None, f"{runs[0] / 'ratings.csv'}::word_column=word")

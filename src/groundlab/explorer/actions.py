@@ -7,14 +7,14 @@ from typing import Any
 from markupsafe import Markup
 
 from groundlab.config.reading import with_options
-from groundlab.errors import GroundlabError
+from groundlab.errors import GroundlabError, with_bare_options
 from groundlab.explorer import steering
 from groundlab.explorer.feature_views import place_in
 from groundlab.explorer.page import Address, drawn
 from groundlab.explorer.rendering import explained, fragment
 from groundlab.explorer.shelf import Shelf
 from groundlab.notices import collecting
-from groundlab.results.notes import Note
+from groundlab.store.run import table_to_csv
 
 _WAIT = "Working. The first time, this loads the model."
 
@@ -47,8 +47,7 @@ class Actions:
         yield self._change_note(address, starred=starred)
 
     def _change_note(self, address: Address, **changes: Any) -> str:
-        results, place = self.shelf.results(address.get("run")), place_in(address)
-        results.keep_note(*place, *results.notes().get(place, Note())._replace(**changes))
+        self.shelf.results(address.get("run")).keep_note(*place_in(address), **changes)
         return fragment("status", "Saved with the run.")
 
     @_with_messages
@@ -90,8 +89,10 @@ class Actions:
             table = steering.dose_curve(form, lab)
         yield fragment(
             "curve",
+            f"{form.kind.lower()} {form.features}",
             drawn("explorer.figures", "dose_curve", table, form.unit),
             table.drop_duplicates("step").to_dict("records"),
+            table_to_csv(table),
         )
 
     @_with_messages
@@ -105,6 +106,7 @@ class Actions:
             with collecting() as notices:
                 key = self.shelf.add_upload(address.get("run"), source)
         except GroundlabError as error:  # the user knows the file by its name, not by where the server put it
-            raise GroundlabError(str(error).replace(path, path.replace("\\", "/").rpartition("/")[2])) from None
+            name = path.replace("\\", "/").rpartition("/")[2]
+            raise GroundlabError(with_bare_options(str(error).replace(path, name))) from None
         rows = self.shelf.results(key).evidence.sort_values("r", ascending=False).to_dict("records")
-        yield fragment("uploaded", Address(run=key), rows, notices)
+        yield fragment("uploaded", Address(run=key), rows, list(map(with_bare_options, notices)))

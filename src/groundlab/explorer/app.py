@@ -39,6 +39,7 @@ def build_app(shelf: Shelf) -> gr.Blocks:
     actions = Actions(shelf)
     with gr.Blocks(title="groundlab", analytics_enabled=False, delete_cache=(600, 3600)) as app:
         shown = gr.Textbox(visible=False)  # the address of the page that is on the screen
+        form_made_for = gr.Textbox(visible=False)  # and of the last steering page, whose work stays if one returns
         script = Path(__file__).with_name("explorer.js").read_text("utf-8")
         above = _pane("above", script, server_functions=[fetch_part])
         with gr.Column(visible=False) as feature_panel:
@@ -50,20 +51,24 @@ def build_app(shelf: Shelf) -> gr.Blocks:
         below = _pane("below")
         panels = {"feature": feature_panel, "steering": steering_panel, "norms": norms_panel}
 
-        def show(search: str) -> dict[Any, Any]:
+        def show(search: str, last_steering: str) -> dict[Any, Any]:
             html_above, html_below, page = render(shelf, Address.parse(search))
             updates = {shown: search, above: html_above, below: html_below}
             updates |= {panel: gr.update(visible=name == page.panel) for name, panel in panels.items()}
+            if page.panel == "steering":
+                if search == last_steering:
+                    return updates
+                updates[form_made_for] = search
             controls = {"feature": feature, "steering": form}.get(page.panel or "", {})
             return updates | {controls[name]: gr.update(**changes) for name, changes in page.controls.items()}
 
-        outputs = [shown, above, below, *panels.values(), *feature.values(), *form.values()]
+        outputs = [shown, form_made_for, above, below, *panels.values(), *feature.values(), *form.values()]
         gr.on(
             [app.load, above.select],
             show,
-            shown,
+            [shown, form_made_for],
             outputs,
-            js="() => location.search",
+            js="(_, lastSteering) => [location.search, lastSteering]",
             queue=False,
             trigger_mode="always_last",
             **_PRIVATE,
@@ -82,13 +87,13 @@ def _feature_controls(actions: Actions, shown: gr.Textbox) -> dict[str, Any]:
             )
             reading = _pane("reading")
         with gr.Column(scale=2, min_width=320):
-            note = gr.Textbox(label="Your note", submit_btn="Save", max_lines=1)
+            note = gr.Textbox(label="Your note", placeholder="It is saved as you type", max_lines=1)
             star = gr.Checkbox(label="Star this feature", container=False)
             saved = _pane("saved")
     describe = gr.Button("Find its sentences and tokens", elem_id="describe")
     described = _pane("described")
     text.submit(actions.read_text, [shown, text], reading, **_PRIVATE)
-    note.submit(actions.keep_note, [shown, note], saved, **_PRIVATE)
+    note.input(actions.keep_note, [shown, note], saved, trigger_mode="always_last", **_PRIVATE)
     star.input(actions.keep_star, [shown, star], saved, trigger_mode="always_last", **_PRIVATE)
     describe.click(actions.describe, shown, described, **_PRIVATE)
     return {
@@ -146,7 +151,7 @@ def _steering_controls(actions: Actions, shown: gr.Textbox) -> dict[str, Any]:
     with gr.Row():
         generate, stop, curve = (
             gr.Button("Generate", variant="primary", scale=2),
-            gr.Button("Stop"),
+            gr.Button("Stop the answers"),
             gr.Button("Dose curve"),
         )
     answers, curves = _pane("answers"), _pane("curve")

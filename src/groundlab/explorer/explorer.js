@@ -45,7 +45,7 @@ document.addEventListener('click', async (event) => {
   } else if (word) {
     go(`${target('[data-words]').dataset.words}&${new URLSearchParams({ word })}`);
   } else if (table) {
-    const { text, problem } = await part('table', table.dataset.table, table.dataset.search);
+    const { text, problem } = table.dataset.text ? table.dataset : await part('table', table.dataset.table, table.dataset.search);
     if (problem) table.textContent = problem;
     else save(text, 'text/csv', `${table.dataset.table}.csv`);
   } else if (figure) {

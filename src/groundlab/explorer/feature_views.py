@@ -73,7 +73,7 @@ def feature(shelf: Shelf, address: Address) -> Page:
     dimension = address["dimension"] if address.get("dimension") in correlations else str(correlations.index[0])
     fit, values, about = results.fit(*place, dimension), results.on_words(*place), results.description(*place)
     worst = pd.concat([fit.nlargest(_N_MISFITS, "misfit"), fit.nsmallest(_N_MISFITS, "misfit")]).query("misfit != 0")
-    worst = worst[~worst.index.duplicated()]
+    worst = worst[~worst.index.duplicated() & bool(values.any())]
     similar, own = results.similar(*place), pd.DataFrame([place], columns=["layer", "feature"])
     context = {
         "layer": place[0],

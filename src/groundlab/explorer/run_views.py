@@ -50,7 +50,7 @@ def _add_baselines_and_counts(page: Page, results: Results) -> None:
         overall = table[table["layer"].isna()].pivot(index="dimension", columns="method", values="heldout_r")
         page.context["baselines"] = overall.filter(list(METHODS)).rename(columns=METHODS)
         page.figures["baselines"] = partial(drawn, "report.figures", "baselines_by_layer", table)
-    counts = results.scores.groupby("layer").size().rename("candidates").to_frame()
+    counts = results.scores.groupby(level="layer").size().rename("candidates").to_frame()
     if len(categorised := results.candidates.dropna(subset="category")):
         by_category = pd.crosstab(categorised["layer"], categorised["category"])
         counts = counts.join(by_category.rename(columns={"candidates": "candidates (category)"}))

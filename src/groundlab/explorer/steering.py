@@ -42,7 +42,7 @@ class Form(NamedTuple):
         found = [match for match in map(_FEATURE.fullmatch, parts) if match]
         if not 0 < len(found) == len(parts) <= _MAX_FEATURES:
             raise GroundlabError(f"Give up to {_MAX_FEATURES} features as LAYER/INDEX, such as 24/678, 17/12=0.5.")
-        if len({own.group(1, 2) for own in found}) < len(found):
+        if len({(int(own[1]), int(own[2])) for own in found}) < len(found):
             raise GroundlabError("A feature is named twice. Name each once.")
         return [(int(own[1]), int(own[2]), float(own[3] or self.amount)) for own in found]
 

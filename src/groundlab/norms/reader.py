@@ -189,9 +189,11 @@ def _one_row_each(
     if not len(twice := numbers.index[numbers.index.duplicated()].unique()):
         return numbers, texts
     if rule == "refuse":
+        kinds = [name for name in texts if texts[name].groupby(level=0).nunique().median() > 1]
+        if_long = f" If its column {kinds[0]!r} names what is rated, give each of those a column." if kinds else ""
         raise GroundlabError(
-            f"{path} has several rows for: {some_of(twice)}. Keep them apart with "
-            f"{reading_option('duplicates', 'apart')}, or average them with `mean`."
+            f"{path} has several rows for: {some_of(twice)}.{if_long} {'Otherwise keep' if kinds else 'Keep'} them "
+            f"apart with {reading_option('duplicates', 'apart')}, or average them with `mean`."
         )
     tell(f"{path.name}: several rows of a word are {'averaged' if rule == 'mean' else 'kept apart'}: {some_of(twice)}.")
     if rule == "mean":

@@ -45,7 +45,7 @@ def leaderboard(board: pd.DataFrame, published: pd.DataFrame, ceilings: pd.DataF
     data = _beside_published(board, published)
     order = data.drop_duplicates("model").sort_values("mean_r", ascending=False)["model"].tolist()
     y = alt.Y("model:N", sort=order, title=None, axis=alt.Axis(labelLimit=280))
-    base = alt.Chart(data).encode(y=y, color=_source_colours(data))
+    base = alt.Chart(data[::-1]).encode(y=y, color=_source_colours(data))  # what was scored here lies on top
     x = alt.X("mean_r:Q", title=_R_TITLE, scale=alt.Scale(domainMax=1))
     marks = [
         base.mark_rule(strokeWidth=2).encode(x="ci_low:Q", x2="ci_high:Q"),

@@ -12,16 +12,16 @@ Index = dict[str, dict[str, list[int]]]  # by model or condition, and then word:
 
 def answer_index(run: Run) -> Index:
     path = run.folder / "answers.jsonl"
-    return _index(path, path.stat().st_mtime_ns) if path.exists() else {}
+    return _index(run.folder, path.stat().st_mtime_ns) if path.exists() else {}
 
 
 @lru_cache(maxsize=16)
-def _index(path: Path, _changed: int) -> Index:
+def _index(folder: Path, _changed: int) -> Index:
     index: Index = {}
-    start = 0
-    with path.open("rb") as file:
+    run, start = Run(folder), 0
+    with (folder / "answers.jsonl").open("rb") as file:
         for line in file:
-            if "word" in (row := json.loads(line)):  # a reply with ratings has many words
+            if "word" in (row := run.parse_json("answers.jsonl", line)):  # a reply with ratings has many words
                 index.setdefault(row.get("condition") or row["model"], {}).setdefault(row["word"], []).append(start)
             start += len(line)
     return index

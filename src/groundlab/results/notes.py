@@ -25,11 +25,13 @@ def read_notes(run: Run) -> dict[Place, Note]:
     return {(row["layer"], row["feature"]): Note(row["note"], row["starred"]) for row in rows}
 
 
-def write_note(run: Run, layer: int, index: int, note: Note) -> None:
-    if len(note.text) > MAX_NOTE:
-        raise GroundlabError(f"This note has {len(note.text):,} characters, and the limit is {MAX_NOTE:,}. Shorten it.")
+def write_note(run: Run, layer: int, index: int, text: str | None, starred: bool | None) -> None:
+    if text and len(text) > MAX_NOTE:
+        raise GroundlabError(f"This note has {len(text):,} characters, and the limit is {MAX_NOTE:,}. Shorten it.")
     own = {"sae": _sae_of(run, layer), "layer": layer, "feature": index}
     with _WRITING:
+        old = read_notes(run).get((layer, index), Note())
+        note = Note(old.text if text is None else text, old.starred if starred is None else starred)
         rows = [row for row in _rows(run) if any(row[key] != value for key, value in own.items())]
         rows += [own | {"note": note.text, "starred": note.starred}] * (note != Note())
         run.write_text("notes.json", json.dumps(rows, indent=1, ensure_ascii=False) + "\n")
@@ -39,7 +41,7 @@ def _rows(run: Run) -> list[dict[str, Any]]:
     try:
         rows = run.read_json("notes.json") if run.has("notes.json") else []
         return [{key: row[key] for key in ("sae", "layer", "feature", "note", "starred")} for row in rows]
-    except (ValueError, KeyError, TypeError):
+    except (GroundlabError, KeyError, TypeError):
         raise GroundlabError(f"{run.folder / 'notes.json'} is damaged. Mend it, or move it away.") from None
 
 

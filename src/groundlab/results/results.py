@@ -50,6 +50,7 @@ class Results:
     def ratings(self) -> pd.DataFrame:
         """People's, by word and dimension."""
         words, long = self.activations.words, self.run.read_table("ratings.csv")
+        self._check_against_evidence("ratings.csv", "n", long["dimension"].value_counts())
         return long.pivot(index="word", columns="dimension", values="rating").reindex(words)[long["dimension"].unique()]
 
     @cached_property
@@ -63,14 +64,26 @@ class Results:
         features = distinct_features(self.candidates)
         parts = (correlations(self.activations, self.ratings, own) for _, own in features.groupby("layer"))
         table = np.vstack([np.column_stack([r.mean(axis=1) for r in part.values()]) for part in parts])
+        if self.own_norms is None:
+            best = pd.Series(table.max(axis=0), self.ratings.columns)
+            self._check_against_evidence("candidates.csv or ratings.csv", "r", best)
         return pd.DataFrame(table, pd.MultiIndex.from_frame(features), self.ratings.columns, copy=False)
+
+    def _check_against_evidence(self, source: str, column: str, found: pd.Series) -> None:
+        """A table that was cut short in copying still reads, and would give other numbers."""
+        if self.run.has("evidence.csv"):
+            published = self.run.read_table("evidence.csv").set_index("dimension").dropna(subset="r")[column]
+            if not np.allclose(found.reindex(published.index), published, rtol=0, atol=1e-5):
+                raise GroundlabError(
+                    f"{source} in {self.run.folder} is damaged, for evidence.csv disagrees. Run its command again."
+                )
 
     @cached_property
     def best_by_layer(self) -> pd.DataFrame:
         """dimension, layer, feature and r of the best candidate in each layer."""
         rows = [
             (dimension, layer, own.index[best][1], own.iloc[best, column])
-            for layer, own in self.scores.groupby("layer")
+            for layer, own in self.scores.groupby(level="layer")
             for column, (dimension, best) in enumerate(zip(own.columns, own.to_numpy().argmax(axis=0), strict=True))
         ]
         return pd.DataFrame(rows, columns=["dimension", "layer", "feature", "r"])
@@ -121,11 +134,15 @@ class Results:
     ) -> pd.DataFrame:
         """layer, feature and r of the candidates that match; with a `word`, of those that fire for it, and how much.
 
-        `search` is an index, LAYER/INDEX, or some text of a label or a note.
+        `search` is an index, LAYER/INDEX, or some text of a label or a note. It and `starred` also find features that
+        have a note or a star and are no candidates.
         """
         if dimension not in self.scores:
             raise GroundlabError(f"There is no dimension {dimension!r}. Use one of {some_of(self.scores, 20)}.")
         table = self.scores[dimension].rename("r").reset_index()
+        if (starred or search) and (noted := [place for place in self.notes() if place not in self.scores.index]):
+            rows = [(*place, self.correlations(*place)[dimension]) for place in noted]
+            table = pd.concat([table, pd.DataFrame(rows, columns=table.columns)], ignore_index=True)
         keys, is_kept = _keys(table), np.ones(len(table), dtype=bool)
         if layer is not None:
             is_kept &= table["layer"].to_numpy() == layer
@@ -161,10 +178,10 @@ class Results:
     def notes(self) -> dict[tuple[int, int], Note]:
         return read_notes(self.run)
 
-    def keep_note(self, layer: int, index: int, text: str = "", starred: bool = False) -> None:
-        """Save a note and a star in the run's notes.json, which no rerun removes."""
+    def keep_note(self, layer: int, index: int, text: str | None = None, starred: bool | None = None) -> None:
+        """Save a note or a star in the run's notes.json, which no rerun removes. What is not given stays."""
         self.on_words(layer, index)
-        write_note(self.run, layer, index, Note(text, starred))
+        write_note(self.run, layer, index, text, starred)
 
     def description(self, layer: int, index: int) -> dict[str, Any] | None:
         """As `Lab.describe` gave it, if it has been asked."""

@@ -68,7 +68,9 @@ class Run:
         except (OSError, ValueError, KeyError, TypeError):
             version = None
         if version is None:
-            raise GroundlabError(f"{self.folder} is not a groundlab run, and not empty. Choose a new or empty folder.")
+            raise GroundlabError(
+                f"{self.folder} is not a groundlab run, or its manifest.json is damaged. Choose another folder."
+            )
         if version > FORMAT_VERSION:
             raise GroundlabError(f"{self.folder} has the newer format {version}. Upgrade groundlab to open it.")
         return manifest
@@ -130,11 +132,17 @@ class Run:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
     def read_json(self, name: str) -> Any:
-        return json.loads((self.folder / name).read_bytes())
+        return self.parse_json(name, (self.folder / name).read_bytes())
 
     def read_rows(self, name: str) -> Iterator[dict[str, Any]]:
         with (self.folder / name).open("rb") as file:
-            yield from map(json.loads, file)
+            yield from (self.parse_json(name, line) for line in file)
+
+    def parse_json(self, name: str, text: bytes) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise GroundlabError(f"{self.folder / name} is damaged. Run its command again.") from None
 
 
 def unescaped(cell: str) -> str:
