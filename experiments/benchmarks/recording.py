@@ -5,10 +5,11 @@ python experiments/benchmarks/recording.py [--model NAME] [--dtype float32] [--w
 
 import argparse
 import copy
-from contextlib import ExitStack, suppress
+from functools import partial
 
 import nnsight
 import torch
+from peers import best_size, read_with_hooks, record_in_batches
 from timing import print_table, time_in_turn
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 
@@ -34,58 +35,34 @@ traced = nnsight.NNsight(copy.deepcopy(hf))
 
 
 def batched(read, size, sort=True, texts=prompts):
-    """Run `read` on right-padded batches, which need no mask. It gets a function that picks the last tokens."""
-    tokens = model.tokenize(texts)
-    order = sorted(range(len(tokens)), key=lambda row: len(tokens[row]) * sort)
-    recorded = torch.empty(len(layers), len(tokens), model.d_model)
-    for start in range(0, len(order), size):
-        rows = order[start : start + size]
-        ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens[row]) for row in rows], batch_first=True)
-        last = (torch.arange(len(rows)), torch.tensor([len(tokens[row]) - 1 for row in rows]))
-        recorded[:, rows] = torch.stack([resid[last] for resid in read(ids.to(device))]).cpu().float()
-    return recorded
+    return record_in_batches(model, read, texts, size, sort)
 
 
-def pass_per_layer(ids):
-    return [hf(ids, output_hidden_states=True, use_cache=False).hidden_states[layer + 1] for layer in layers]
+def pass_per_layer(ids, last):
+    return [hf(ids, output_hidden_states=True, use_cache=False).hidden_states[layer + 1][last] for layer in layers]
 
 
-def lens_pass_per_layer(ids):
+def lens_pass_per_layer(ids, last):
     names = [f"blocks.{layer}.hook_out" for layer in layers]
-    return [bridge.run_with_cache(ids, names_filter=name, use_cache=False)[1][name] for name in names]
+    return [bridge.run_with_cache(ids, names_filter=name, use_cache=False)[1][name][last] for name in names]
 
 
-def hidden_states(ids):
+def hidden_states(ids, last):
     states = hf(ids, output_hidden_states=True, use_cache=False).hidden_states
-    return [states[layer + 1] for layer in layers]
+    return [states[layer + 1][last] for layer in layers]
 
 
-def hooks(ids):
-    read = []
-
-    def keep(_block, _inputs, resid):
-        read.append(resid)
-        if len(read) == len(layers):
-            raise StopIteration
-
-    with ExitStack() as stack, suppress(StopIteration):
-        for layer in layers:
-            stack.enter_context(hf.model.layers[layer].register_forward_hook(keep))
-        hf.model(ids, use_cache=False)
-    return read
-
-
-def transformer_lens(ids):
+def transformer_lens(ids, last):
     names = [f"blocks.{layer}.hook_out" for layer in layers]
     _, cache = bridge.run_with_cache(ids, names_filter=names, stop_at_layer=layers[-1] + 1, use_cache=False)
-    return [cache[name] for name in names]
+    return [cache[name][last] for name in names]
 
 
-def nnsight_trace(ids):
+def nnsight_trace(ids, last):
     with traced.trace(ids, use_cache=False) as tracer:
         read = nnsight.save([traced.model.layers[layer].output for layer in layers])
         tracer.stop()
-    return read
+    return [resid[last] for resid in read]
 
 
 def matmuls(n_tokens):
@@ -105,13 +82,12 @@ def matmuls(n_tokens):
 
 def best_batch_size(read):
     sizes = (4, 8, 16, 32) if device.type == "cpu" else (32, 128, 512)
-    sample = prompts[: 3 * sizes[-1]]
-    _, seconds = time_in_turn({size: lambda size=size: batched(read, size, texts=sample) for size in sizes}, 2)
-    return min(sizes, key=lambda size: min(seconds[size]))
+    return best_size(lambda size: batched(read, size, texts=prompts[: 3 * sizes[-1]]), sizes, 2)
 
 
 all_tokens = sum(map(len, model.tokenize(prompts)))
 distinct_tokens = len(pack(sorted(model.tokenize(prompts))).tokens)
+hooks = partial(read_with_hooks, hf, layers)
 tuned = {"tuned plain hooks": hooks, "tuned TransformerLens": transformer_lens, "tuned nnsight": nnsight_trace}
 sizes = {name: best_batch_size(read) for name, read in tuned.items()}
 rivals = {
