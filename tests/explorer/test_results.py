@@ -234,10 +234,13 @@ def test_a_file_that_is_cut_short_is_named(runs, name, address):
 
 def test_uploads_may_have_any_column_names_and_compare_does_not_pass_for_them(runs, tmp_path):
     shelf = Shelf(runs)
-    ratings = shelf.results(None).ratings
+    ratings, own_profile = shelf.results(None).ratings, shelf.results(None).profile_of("kox")
     ratings.set_axis(["layer", "feature", "r", "dimension"], axis=1).to_csv(tmp_path / "mine.csv")
     key = shelf.add_upload(None, f"{tmp_path / 'mine.csv'}::columns=all")
     assert shelf.results(key).evidence["r"].tolist() == pytest.approx(shelf.results(None).winners["r"].tolist())
+    assert shelf.results(key).profile_of("kox")["from_feature"].tolist() == pytest.approx(
+        own_profile["from_feature"].tolist()
+    )
     for view in ("overview", "features", "word", "compare"):
         html, _, page = render(shelf, Address(view=view, run=key))
         assert page.template == view and ("These are your norms" in html) == (view != "compare")

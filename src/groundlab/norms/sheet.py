@@ -110,7 +110,7 @@ def read_sheet(path: Path, reading: Reading, max_mb: int = MAX_FILE_MB) -> Sheet
     if start is None or not any(is_number(cell) for _, cells in rows[start + 1 :] for cell in cells):
         raise GroundlabError(
             f"{path} has no header above rows of numbers. It needs a line like `word,valence`, then a line for each "
-            "word, separated by commas, semicolons or tabs."
+            "word, separated by commas, semicolons or tabs. A cell holds one number: `3.2`, not `3.2 (1.1)`."
         )
     titles, below, header = head[start], rows[start + 1][1], [head[start]]
     if not below[0] and _is_names(below):

@@ -20,33 +20,32 @@ def is_action(dimension: str) -> bool:
 def radar(profiles: pd.DataFrame, low: float, high: float, title: str = "", size: int = 290) -> alt.LayerChart:
     """A line for each row, with a spoke for each column. The centre is `low`, and the outer ring `high`."""
     angles = 2 * np.pi * np.arange(profiles.shape[1]) / profiles.shape[1]
-    unit = pd.DataFrame(
-        {"x": np.sin(angles), "y": np.cos(angles), "name": profiles.columns, "step": range(len(angles))}
-    )
+    unit = pd.DataFrame({"x": np.sin(angles), "y": np.cos(angles), "name": profiles.columns})
 
     def at(radius: object, **labels: object) -> pd.DataFrame:
         return unit.assign(x=unit["x"] * radius, y=unit["y"] * radius, **labels)  # type: ignore[operator, arg-type]
 
-    def chart(data: pd.DataFrame) -> alt.Chart:
-        x = alt.X("x:Q", axis=None, scale=alt.Scale(domain=[-1.9, 1.9], nice=False))
-        return alt.Chart(data).encode(x=x, y=alt.Y("y:Q", axis=None, scale=alt.Scale(domain=[-1.3, 1.3], nice=False)))
-
-    rings = chart(pd.concat(at(step / 5, ring=step) for step in range(1, 6))).encode(order="step:Q", detail="ring:N")
+    rings = alt.Chart(pd.concat(at(step / 5, ring=step) for step in range(1, 6)))
     layers = [
-        rings.mark_line(interpolate="linear-closed", color="#cbd5e0", strokeWidth=1),
-        chart(at(1, origin=0)).mark_rule(color="#cbd5e0").encode(x2="origin:Q", y2="origin:Q"),
+        rings.mark_line(interpolate="linear-closed", color="#cbd5e0", strokeWidth=1, order=False).encode(
+            detail="ring:N"
+        ),
+        alt.Chart(at(1, origin=0)).mark_rule(color="#cbd5e0").encode(x2="origin:Q", y2="origin:Q"),
     ]
     for (_, values), colour in zip(profiles.iterrows(), (BLUE, ORANGE), strict=False):
-        shape = chart(at(((values - low) / (high - low or 1)).clip(0, 1).to_numpy()).dropna()).encode(order="step:Q")
-        layers.append(shape.mark_line(interpolate="linear-closed", stroke=colour, fill=colour, fillOpacity=0.18))
+        shape = alt.Chart(at(((values - low) / (high - low or 1)).clip(0, 1).to_numpy()).dropna())
+        layers.append(
+            shape.mark_line(interpolate="linear-closed", stroke=colour, fill=colour, fillOpacity=0.18, order=False)
+        )
     labels = at(1.12)
-    sides = {"left": labels["x"] > 0.35, "right": labels["x"] < -0.35, "center": labels["x"].abs() <= 0.35}
-    for align, is_there in sides.items():
-        own = labels[is_there]
-        if align == "center" and len(own) > 2:  # two labels share the foot, so each leans to its own side
-            own = own.assign(x=own["x"] * 1.3)
-        layers.append(chart(own).mark_text(align=align, fontSize=10, color=INK, limit=72).encode(text="name:N"))
-    return alt.layer(*layers).properties(width=size, height=size * 13 / 19, title=alt.Title(title, fontSize=15))
+    labels["side"] = np.select([labels["x"] > 0.35, labels["x"] < -0.35], ["left", "right"], "center")
+    if (is_central := labels["side"] == "center").sum() > 2:  # two labels share the foot, so each leans to its own side
+        labels.loc[is_central, "x"] *= 1.3
+    names = alt.Chart(labels).mark_text(align={"expr": "datum.side"}, fontSize=10, color=INK, limit=72)
+    x = alt.X("x:Q", axis=None, scale=alt.Scale(domain=[-1.9, 1.9], nice=False))
+    y = alt.Y("y:Q", axis=None, scale=alt.Scale(domain=[-1.3, 1.3], nice=False))
+    frame = {"width": size, "height": size * 13 / 19, "title": alt.Title(title, fontSize=15)}
+    return alt.layer(*layers, names.encode(text="name:N"), **frame).encode(x=x, y=y)
 
 
 def radars(ratings: pd.DataFrame, words: list[str]) -> alt.TopLevelMixin:

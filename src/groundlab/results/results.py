@@ -117,7 +117,7 @@ class Results:
             raise GroundlabError(f"Up to {_MAX_OWN_DIMENSIONS} dimensions are ranked. Choose some as `columns`.")
         ratings = rankable(joined(self.ratings.index, table.ratings, table.name))
         other = copy(self)
-        for name in ("scores", "best_by_layer", "winners", "evidence"):
+        for name in ("scores", "best_by_layer", "winners", "evidence", "_read_off_winners"):
             vars(other).pop(name, None)
         other.ratings, other.own_norms = ratings, Path(table.name).name
         return other
@@ -256,14 +256,17 @@ class Results:
         """By dimension: people's rating, the one read off the best feature, and any that the model gave when asked."""
         word = self.find_word(word)
         table = self.winners[["layer", "feature"]].assign(people=self.ratings.T[word])
-        table["from_feature"] = [
-            self.fit(layer, index, name)["predicted"].get(word) for name, layer, index, _ in table.itertuples()
-        ]
+        table["from_feature"] = self._read_off_winners.T[word]
         for task in [] if self.own_norms else self.tasks().values():
             if task.manifest["task"]["kind"] == "rating":
                 means = task.read_table("word_means.csv")
                 table["asked"] = means[means["word"] == word].groupby("measure")["mean"].first()
-        return table.astype({"from_feature": float})
+        return table
+
+    @cached_property
+    def _read_off_winners(self) -> pd.DataFrame:
+        fits = {name: self.fit(layer, index, name)["predicted"] for name, layer, index, _ in self.winners.itertuples()}
+        return pd.DataFrame(fits).reindex(self.ratings.index)
 
     def tasks(self) -> dict[str, Run]:
         """The finished behavioural tasks: the run itself, or those behind its grounding profile."""
