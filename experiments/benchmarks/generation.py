@@ -35,8 +35,7 @@ N_SEEDS = 10
 torch.set_grad_enabled(False)
 model = gl.load_model(args.model, dtype=args.dtype)
 hf, tokenizer = model.hf, model.tokenizer
-tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.pad_token or tokenizer.eos_token
-hf.generation_config.update(eos_token_id=model.backbone.config.vocab_size, pad_token_id=tokenizer.pad_token_id)
+peers.never_stop(model)
 task = load_prompt(gl.load_config("gemma-3-4b").steering.prompt)
 prompts = [task.about(word).render(model) for word in gl.load_norms("harpaintner").index[: args.words]]
 clamps = paper_clamps(model, prompts[0], args.memory or 5, args.layer)

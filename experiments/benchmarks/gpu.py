@@ -20,13 +20,13 @@ from random_weights import (
     random_model,
     random_sae,
     random_text,
+    sparse_threshold,
 )
-from scipy.sparse import csr_array
 from timing import print_table, time_in_turn
 
 from groundlab.models.hardware import choose_device
 
-N_CLOZE, N_RATED, N_CUES, N_SEEDS, N_NEW_TOKENS, L0 = 4260, 751, 293, 10, 24, 60
+N_CLOZE, N_RATED, N_CUES, N_SEEDS, N_NEW_TOKENS = 4260, 751, 293, 10, 24
 # The paper's prompts: their tokens, and how many come before the word. Counted with SmolLM2, less its system turn.
 RANKING_PROMPTS, STEERING_PROMPT = ((92, 17), (61, 7), (59, 7)), (86, 17)
 _CHECKED_LAYERS = 7  # the sixth is the first with global attention
@@ -119,27 +119,20 @@ def time_recording(model, shape, share, repeats):
 
     # One SAE stands for all, with a threshold for each layer that gives a real SAE's sparsity.
     sae = random_sae(model, 0, shape.n_features)
-    weights = sae.module
-    thresholds = [
-        (resid[:64].to(model.device) @ weights.W_enc).topk(L0).values[:, -1].median()
-        for resid in our_residuals(model, sample)
-    ]
-
-    def plain_encode(resid):
-        before = torch.addmm(weights.b_enc, resid.to(model.device), weights.W_enc)
-        sparse = (before * (before > weights.threshold)).to_sparse().cpu()
-        return csr_array((sparse.values().numpy(), tuple(sparse.indices().numpy())), shape=before.shape)
+    thresholds = [sparse_threshold(sae, resid) for resid in our_residuals(model, sample)]
 
     def job(record, encode):
         recorded, n_active = record(), 0
         for resid, threshold in zip(recorded, thresholds, strict=True):
-            weights.threshold.fill_(threshold)
+            sae.module.threshold.fill_(threshold)
             n_active += encode(resid).nnz
         return recorded[-1].clone(), n_active
 
     rivals = {
         "groundlab": partial(job, partial(our_residuals, model, prompts), lambda own: sae.encode_sparse(own)[0]),
-        "tuned plain hooks": partial(job, partial(plain_residuals, model, prompts, size), plain_encode),
+        "tuned plain hooks": partial(
+            job, partial(plain_residuals, model, prompts, size), partial(peers.encode_plainly, sae)
+        ),
     }
     n_tokens = sum(map(len, model.tokenize(prompts)))
     title = f"Recording and encoding {len(prompts):,} prompts, {n_tokens:,} tokens; the peer in batches of {size}"

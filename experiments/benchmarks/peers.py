@@ -1,8 +1,9 @@
-"""What a careful user would write with transformers alone, and the batching that the other peers share."""
+"""What a careful user would write without groundlab."""
 
 from contextlib import ExitStack, nullcontext, suppress
 
 import torch
+from scipy.sparse import csr_array
 from timing import time_in_turn
 
 TOP_K, TOP_P = 64, 0.95  # Gemma 3 samples so
@@ -37,6 +38,27 @@ def read_with_hooks(hf, layers, ids, last):
             stack.enter_context(hf.model.layers[layer].register_forward_hook(keep))
         hf.model(ids, use_cache=False)
     return read
+
+
+def read_with_lens(bridge, layers, ids, last):
+    names = [f"blocks.{layer}.hook_out" for layer in layers]
+    _, cache = bridge.run_with_cache(ids, names_filter=names, stop_at_layer=layers[-1] + 1, use_cache=False)
+    return [cache[name][last] for name in names]
+
+
+def encode_plainly(sae, resid):
+    weights = sae.module
+    before = torch.addmm(weights.b_enc, resid.to(weights.W_enc.device), weights.W_enc)
+    sparse = (before * (before > weights.threshold)).to_sparse().cpu()
+    return csr_array((sparse.values().numpy(), tuple(sparse.indices().numpy())), shape=before.shape)
+
+
+def never_stop(model):
+    """Give all answers one length, so that every rival samples as many tokens; and let prompts be padded."""
+    tokenizer = model.tokenizer
+    tokenizer.padding_side, tokenizer.pad_token = "left", tokenizer.pad_token or tokenizer.eos_token
+    no_token = model.backbone.config.vocab_size
+    model.hf.generation_config.update(eos_token_id=no_token, pad_token_id=tokenizer.pad_token_id)
 
 
 def sampling(n_tokens, greedy):

@@ -78,6 +78,12 @@ def random_sae(model, layer, n_features, threshold=1.0):
         return gl.load_sae(folder, layer=layer, device=str(model.device))
 
 
+def sparse_threshold(sae, resid):
+    """One at which about 60 features fire on such residuals, as in a real SAE."""
+    encoder = sae.module.W_enc
+    return (resid[:: max(1, len(resid) // 64)].to(encoder.device) @ encoder).topk(60).values[:, -1].median()
+
+
 def random_clamp(model, prompt, layer, index):
     """A feature held at a fifth of the residual's norm."""
     value = model.record([prompt], [layer])[layer].norm().item() / 5

@@ -9,7 +9,7 @@ from functools import partial
 
 import nnsight
 import torch
-from peers import best_size, read_with_hooks, record_in_batches
+from peers import best_size, read_with_hooks, read_with_lens, record_in_batches
 from timing import print_table, time_in_turn
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 
@@ -52,12 +52,6 @@ def hidden_states(ids, last):
     return [states[layer + 1][last] for layer in layers]
 
 
-def transformer_lens(ids, last):
-    names = [f"blocks.{layer}.hook_out" for layer in layers]
-    _, cache = bridge.run_with_cache(ids, names_filter=names, stop_at_layer=layers[-1] + 1, use_cache=False)
-    return [cache[name][last] for name in names]
-
-
 def nnsight_trace(ids, last):
     with traced.trace(ids, use_cache=False) as tracer:
         read = nnsight.save([traced.model.layers[layer].output for layer in layers])
@@ -87,7 +81,7 @@ def best_batch_size(read):
 
 all_tokens = sum(map(len, model.tokenize(prompts)))
 distinct_tokens = len(pack(sorted(model.tokenize(prompts))).tokens)
-hooks = partial(read_with_hooks, hf, layers)
+hooks, transformer_lens = partial(read_with_hooks, hf, layers), partial(read_with_lens, bridge, layers)
 tuned = {"tuned plain hooks": hooks, "tuned TransformerLens": transformer_lens, "tuned nnsight": nnsight_trace}
 sizes = {name: best_batch_size(read) for name, read in tuned.items()}
 rivals = {
