@@ -73,7 +73,7 @@ class Results:
         """A table that was cut short in copying still reads, and would give other numbers."""
         if self.run.has("evidence.csv"):
             published = self.run.read_table("evidence.csv").set_index("dimension").dropna(subset="r")[column]
-            if not np.allclose(found.reindex(published.index), published, rtol=0, atol=1e-5):
+            if not np.allclose(found.reindex(published.index), published, rtol=0, atol=1e-4):  # the files are rounded
                 raise GroundlabError(
                     f"{source} in {self.run.folder} is damaged, for evidence.csv disagrees. Run its command again."
                 )
