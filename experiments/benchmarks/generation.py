@@ -70,8 +70,7 @@ def nnsight_trace(batch, clamp, settings):
 def best_batch_size():
     n_rows = len(prompts) * N_SEEDS
     sizes = {min(size, n_rows) for size in ((40, 80, 160) if model.device.type == "cpu" else (256, 512, 1024))}
-    job = (clamps[:1], prompts, N_SEEDS, sampled)
-    return peers.best_size(lambda size: peers.generate_in_batches(model, plain_hook, size, *job), sizes, 1)
+    return peers.best_generation_size(model, sizes, clamps[0], prompts, N_SEEDS, sampled)
 
 
 def rivals_on(size, *job):

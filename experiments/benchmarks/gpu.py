@@ -146,8 +146,7 @@ def time_steering(model, shape, share, repeats):
     conditions = [None, *paper_clamps(model, prompts[0])]
     settings = peers.sampling(N_NEW_TOKENS, greedy=False)
     plain = partial(peers.generate_in_batches, model, partial(peers.generate_with_hook, model.hf))
-    trial = (conditions[1:2], prompts[:96], N_SEEDS, settings)
-    size = peers.best_size(lambda size: plain(size, *trial), (240, 480, 960), 1)
+    size = peers.best_generation_size(model, (240, 480, 960), conditions[1], prompts[:96], N_SEEDS, settings)
     peers.generate_with_groundlab(model, conditions, prompts[:8], N_SEEDS, settings)  # to warm it too
     job = (conditions, prompts, N_SEEDS, settings)
     rivals = {

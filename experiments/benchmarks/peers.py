@@ -1,6 +1,7 @@
 """What a careful user would write without groundlab."""
 
 from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 
 import torch
 from scipy.sparse import csr_array
@@ -108,3 +109,10 @@ def best_size(work, sizes, repeats):
         with suppress(torch.OutOfMemoryError):
             seconds |= time_in_turn({size: lambda size=size: work(size)}, repeats)[1]
     return min(seconds, key=lambda size: min(seconds[size]))
+
+
+def best_generation_size(model, sizes, clamp, texts, n_seeds, settings):
+    generate = partial(generate_with_hook, model.hf)
+    return best_size(
+        lambda size: generate_in_batches(model, generate, size, [clamp], texts, n_seeds, settings), sizes, 1
+    )

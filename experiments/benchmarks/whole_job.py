@@ -94,7 +94,7 @@ def steer(prompts):
     conditions, settings = [None, *paper_clamps(model, prompts[0])], peers.sampling(24, greedy=False)
     plain = partial(peers.generate_in_batches, model, partial(peers.generate_with_hook, model.hf))
     sizes = (30, 45, 90) if on_cpu else (240, 480, 960)
-    size = peers.best_size(lambda size: plain(size, conditions[1:2], prompts[:96], 10, settings), sizes, 1)
+    size = peers.best_generation_size(model, sizes, conditions[1], prompts[:96], 10, settings)
     job = (conditions, prompts, 10, settings)
     theirs = {"`generate` with a hook": partial(plain, size, *job)}
     stage("steering", partial(peers.generate_with_groundlab, model, *job), theirs)

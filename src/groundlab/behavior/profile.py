@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from groundlab.behavior.ceilings import PANEL_SIZES
 from groundlab.stats.partial import mean_correlation
-from groundlab.stats.reliability import reliability_of_shares
+from groundlab.stats.reliability import ASSUMED_PANELS, reliability_of_shares
 from groundlab.stats.selection import words_then_resamples
 from groundlab.stats.shares import N_RESAMPLES, estimate
 
 MIN_WORDS = 20
 # With the panel's size unknown, the ceiling is a range: from what the Harpaintner norms look like, to the paper's.
-_ASSUMED_PANELS = (PANEL_SIZES[1], PANEL_SIZES[-2])
 COLUMNS = ["experience", "bar", "words", "r", "ci_low", "ci_high", "n_words", "reliability", "basis"]
 
 
@@ -71,7 +69,7 @@ def _resampled(measures: Sequence[Measure], words: pd.Index, seed: int) -> np.nd
 
 
 def _production_ceiling(measure: Measure, words: pd.Index, n_properties: int, panel_size: int | None) -> dict[str, Any]:
-    sizes = (panel_size, panel_size) if panel_size else _ASSUMED_PANELS
+    sizes = (panel_size, panel_size) if panel_size else ASSUMED_PANELS
     low, high = (reliability_of_shares(measure.people[words].to_numpy()[:, None], n * n_properties)[0] for n in sizes)
     basis = f"{panel_size} people" if panel_size else "{} to {} people, assumed".format(*sizes)
     row = {"bar": "production_ceiling", "r": np.sqrt(low), "ci_low": np.sqrt(low), "ci_high": np.sqrt(high)}

@@ -12,7 +12,7 @@ from groundlab.features.evidence import MIN_WORDS_TO_HOLD_OUT
 from groundlab.features.ranking import Rated, distinct_features, feature_columns, rated_alike
 from groundlab.stats.partial import mean_correlation
 from groundlab.stats.ridge import fold_kernels, ridge_predictions
-from groundlab.stats.selection import HeldOut, assign_folds, better_in_each_fold, hold_out
+from groundlab.stats.selection import HeldOut, assign_folds, better_in_each_fold, hold_out, sample_rows
 from groundlab.store.activations import Activations
 
 SIZES = (1, 2, 5, 20)
@@ -90,7 +90,7 @@ def _samples(activations: Activations, ratings: pd.DataFrame, max_words: int, se
     """Ridge takes time with the cube of the number of words, so they are limited."""
     for rated in rated_alike(activations, ratings):
         if len(rated.rows) >= MIN_WORDS_TO_HOLD_OUT:
-            kept = np.sort(np.random.default_rng(seed).permutation(len(rated.rows))[:max_words])
+            kept = sample_rows(len(rated.rows), max_words, seed)
             yield Rated(rated.dimensions, rated.rows[kept], rated.ratings[kept])
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from groundlab.report.figures import BLUE, GREY, INK, LIGHT, ORANGE, WIDTH, legend
 from groundlab.report.steering_figures import boxes
+from groundlab.stats.reliability import ASSUMED_PANELS
 
 _SOURCES = {"scored here": BLUE, "as published": GREY, "released answers, scored as here": INK}
 _R_TITLE = "mean r with people"
@@ -13,7 +14,7 @@ _R_TITLE = "mean r with people"
 def _ceiling_marks(ceilings: pd.DataFrame, channel: str) -> list[alt.Chart]:
     """A line for a known or quoted reliability, and a band for one that depends on the panel's size."""
     means = ceilings[ceilings["measure"] == "mean"]
-    known, assumed = means[~means["is_assumed"].astype(bool)], means[means["panel_size"].isin([10, 60])]
+    known, assumed = means[~means["is_assumed"].astype(bool)], means[means["panel_size"].isin(ASSUMED_PANELS)]
     marks = [
         alt.Chart(known[["reliability"]])
         .mark_rule(color=ORANGE, strokeDash=[5, 3])

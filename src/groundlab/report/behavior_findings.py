@@ -8,6 +8,7 @@ import pandas as pd
 
 from groundlab.errors import some_of
 from groundlab.report.wording import Finding, correlation, points, with_interval
+from groundlab.stats.reliability import ASSUMED_PANELS
 from groundlab.store.run import Run
 
 _MAX_NAMED = 3
@@ -129,7 +130,7 @@ def _ceiling(subset: str, ceilings: pd.DataFrame, measure: str = "mean") -> Find
     names = {"quoted": "As quoted", "split_half": "By split halves", "icc": "By the ICC"}
     sentences = []
     for method, rows in ceilings[ceilings["measure"] == measure].groupby("method", sort=False):
-        rows = rows[rows["panel_size"].isin([10, 60])] if len(rows) > 1 else rows
+        rows = rows[rows["panel_size"].isin(ASSUMED_PANELS)] if len(rows) > 1 else rows
         levels = map(_level, rows.itertuples())
         sentences.append(f"{names[str(method)]}, the reliability is {'; or '.join(levels)}.")
     if not sentences:

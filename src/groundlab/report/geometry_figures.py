@@ -11,6 +11,7 @@ from scipy.spatial.distance import squareform
 from groundlab.report.figures import BLUE, GREY, INK, LIGHT, ORANGE, WIDTH, legend
 from groundlab.report.norm_figures import is_action
 from groundlab.report.wording import correlation
+from groundlab.stats.selection import sample_rows
 
 MAX_WORDS_DRAWN = 50
 _LAYER = alt.X(
@@ -93,7 +94,7 @@ def r2_against_spearman(best: pd.DataFrame) -> alt.TopLevelMixin:
 
 def matrices(words: list[str], rdms: Mapping[str, np.ndarray]) -> alt.TopLevelMixin | None:
     """Side by side, on a random few words, ordered by the first's clusters. Colour is rank among their pairs."""
-    rows = np.sort(np.random.default_rng(0).permutation(len(words))[:MAX_WORDS_DRAWN])
+    rows = sample_rows(len(words), MAX_WORDS_DRAWN, seed=0)
     own = {
         name: squareform(squareform(rdm, checks=False)[np.ix_(rows, rows)], checks=False) for name, rdm in rdms.items()
     }

@@ -5,23 +5,23 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from groundlab.store.run import Run
+from groundlab.store.run import Run, parse_json
 
 Index = dict[str, dict[str, list[int]]]  # by model or condition, and then word: where each answer starts in the file
 
 
 def answer_index(run: Run) -> Index:
     path = run.folder / "answers.jsonl"
-    return _index(run.folder, path.stat().st_mtime_ns) if path.exists() else {}
+    return _index(path, path.stat().st_mtime_ns) if path.exists() else {}
 
 
 @lru_cache(maxsize=16)
-def _index(folder: Path, _changed: int) -> Index:
+def _index(path: Path, _changed: int) -> Index:
     index: Index = {}
-    run, start = Run(folder), 0
-    with (folder / "answers.jsonl").open("rb") as file:
+    start = 0
+    with path.open("rb") as file:
         for line in file:
-            if "word" in (row := run.parse_json("answers.jsonl", line)):  # a reply with ratings has many words
+            if "word" in (row := parse_json(line, path)):  # a reply with ratings has many words
                 index.setdefault(row.get("condition") or row["model"], {}).setdefault(row["word"], []).append(start)
             start += len(line)
     return index

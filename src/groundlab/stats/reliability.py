@@ -6,6 +6,7 @@ from jaxtyping import Float, Int
 from groundlab.stats.profiles import correlations_across_words
 
 N_SPLITS = 200
+ASSUMED_PANELS = (10, 60)  # the range that is quoted where a panel's size is unknown
 
 
 def reliability_from_variances(

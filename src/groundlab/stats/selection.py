@@ -29,6 +29,11 @@ def assign_folds(n_words: int, seed: int) -> Int[np.ndarray, " word"]:
     return np.random.default_rng(seed).permutation(n_words) % N_FOLDS
 
 
+def sample_rows(n_rows: int, limit: int, seed: int) -> Int[np.ndarray, " row"]:
+    """A random `limit` of the rows, or else all of them, in their order."""
+    return np.sort(np.random.default_rng(seed).permutation(n_rows)[:limit])
+
+
 def training_weights(folds: Int[np.ndarray, " word"]) -> Weights:
     return (folds != np.arange(N_FOLDS)[:, None]).astype(float)
 

@@ -132,17 +132,18 @@ class Run:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
     def read_json(self, name: str) -> Any:
-        return self.parse_json(name, (self.folder / name).read_bytes())
+        return parse_json((path := self.folder / name).read_bytes(), path)
 
     def read_rows(self, name: str) -> Iterator[dict[str, Any]]:
-        with (self.folder / name).open("rb") as file:
-            yield from (self.parse_json(name, line) for line in file)
+        with (path := self.folder / name).open("rb") as file:
+            yield from (parse_json(line, path) for line in file)
 
-    def parse_json(self, name: str, text: bytes) -> Any:
-        try:
-            return json.loads(text)
-        except ValueError:
-            raise GroundlabError(f"{self.folder / name} is damaged. Run its command again.") from None
+
+def parse_json(text: bytes, source: Path) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise GroundlabError(f"{source} is damaged. Run its command again.") from None
 
 
 def unescaped(cell: str) -> str:

@@ -17,6 +17,7 @@ from groundlab.norms.reader import unnumbered
 from groundlab.norms.vectors import read_vectors
 from groundlab.notices import tell
 from groundlab.progress import progress_bar
+from groundlab.stats.selection import sample_rows
 from groundlab.store.activations import find_prompt_files, load_activations, read_prompt_files
 from groundlab.store.keys import array_digest, digest
 from groundlab.store.run import Run
@@ -157,7 +158,7 @@ def by_layer(
 def sample_words(words: Sequence[str], max_words: int | None, seed: int) -> list[str]:
     if max_words is None or len(words) <= max_words:
         return list(words)
-    return [words[row] for row in np.sort(np.random.default_rng(seed).permutation(len(words))[:max_words])]
+    return [words[row] for row in sample_rows(len(words), max_words, seed)]
 
 
 def limited(words: Sequence[str], max_words: int | None, seed: int) -> list[str]:

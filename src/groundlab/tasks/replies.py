@@ -15,10 +15,15 @@ _LINK = r"[\"' ]*(?:=>|->|[:,|=(\u2013\u2014\u2192-])[\"' \[]*"
 
 def one_choice(answer: str | None, choices: Sequence[str]) -> str | None:
     """The choice that an answer names, or None if it names none or several."""
-    pattern = "|".join(map(re.escape, sorted(choices, key=len, reverse=True)))
-    found = {name.lower() for name in re.findall(rf"(?i)(?<![^\W_])(?:{pattern})(?![^\W_])", answer or "")}
+    pattern = _any_whole(sorted(choices, key=len, reverse=True))
+    found = {name.lower() for name in re.findall(pattern, answer or "", re.IGNORECASE)}
     named = [choice for choice in choices if choice.lower() in found]
     return named[0] if len(named) == 1 else None
+
+
+def _any_whole(names: Sequence[str]) -> str:
+    """A pattern for any of the names, but not inside a longer word."""
+    return rf"(?<![^\W_])(?:{'|'.join(map(re.escape, names))})(?![^\W_])"
 
 
 def parse_codes(
@@ -61,17 +66,18 @@ def parse_ratings(answer: str, items: Sequence[str], low: float = 1, high: float
     number = r"(-?\d+(?:\.\d+)?)(?![\d.]*\d|(?: ?[-\u2013] ?| or | to )\d|,\d(?!\d*[.)] ))"  # not of a range, or 4,5
     link = rf"(?:(?!, \d+\. \w){_LINK}| (?=[\d.]+$))"  # not the next number of a list
     entry = re.compile(rf"(?:^|[(\[{{,;|]|: )[\"' ]*([^\W\d_][^,;:|()\[\]=\"]{{0,80}}?){link}{number}")
+    any_name = re.compile(_any_whole(names))
     ratings: dict[str, float] = {}
     for line in _item_lines(answer, names):
         line = re.sub(r"(?<=\d) \([^()\d'\"][^()]*\)$", "", line)  # a remark after the rating may name other words
-        if not _numbers_come_first(line, names):
+        if not _numbers_come_first(line, any_name):
             ratings |= {match[1]: float(match[2]) for match in entry.finditer(line)}
     return [value if (value := ratings.get(name)) is not None and low <= value <= high else None for name in names]
 
 
-def _numbers_come_first(line: str, names: Sequence[str]) -> bool:
+def _numbers_come_first(line: str, any_name: re.Pattern[str]) -> bool:
     """In "7, apple, 1, justice" the 1 is not apple's, and may be a rating or a place in the list."""
-    named = list(re.finditer(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, names))})(?![^\W_])", line))
+    named = list(any_name.finditer(line))
     if len(named) < 2:
         return False
     before, after = line[: named[0].start()], line[named[-1].end() :]
